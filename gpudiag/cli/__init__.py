@@ -1,0 +1,64 @@
+"""The command line. Each command is the `command` of one module here, imported only when it is called."""
+
+import importlib
+import sys
+
+import click
+
+from gpudiag import __version__
+from gpudiag.errors import GpudiagError
+from gpudiag.text import printable
+
+COMMANDS = {
+    "demo": "Run a failing sample on the virtual GPU and show the verdict.",
+    "run": "Record a command and say which kernel failed, and why.",
+    "report": "Show the verdict of a capture again.",
+    "tui": "Explore a capture, a binary or a live run.",
+    "bisect": "Search for the kernels, launches or settings that matter.",
+    "dump": "Write the failed kernel's binary, ISA and IR.",
+    "bundle": "Pack one redacted file for a bug report.",
+    "replay": "Run the failed dispatch again, on the CPU.",
+    "inspect": "List the kernels in any binary.",
+    "lint": "Find porting hazards in a binary or a capture.",
+    "explain": "Give a verdict from a pasted log or a status code.",
+    "env": "Print the variables that make any launcher record.",
+    "doctor": "Check the GPU, driver, runtime and probe.",
+}
+
+
+class LazyCommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"gpudiag.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            failure = GpudiagError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        except GpudiagError as error:
+            failure = error
+        print(f"gpudiag: {printable(str(failure))}", file=sys.stderr)
+        ctx.exit(failure.exit_status)
+
+
+@click.group("gpudiag", cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpudiag")
+def main() -> None:
+    """Find out which GPU kernel failed, why, and with what arguments.
+
+    \b
+      gpudiag demo                      see it work, with no GPU
+      gpudiag run -- python train.py    record your own program
+    """

@@ -1,0 +1,32 @@
+"""Wording shared by every view: sizes, shapes, and foreign text made safe to show."""
+
+from collections.abc import Iterable
+
+# C0 and C1 controls, and the marks that reorder or break a line.
+_CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A), *range(0xDC80, 0xDD00)]
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
+
+
+def printable(text: str) -> str:
+    """One line in which control characters are spelled out, so that a terminal does not obey them."""
+    return text if text.isprintable() else text.translate(_ESCAPES)
+
+
+def byte_size(size: int) -> str:
+    """`48 B`, `14.9 KiB`, `64 KiB`."""
+    amount = float(size)
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(amount) < 1024:
+            return f"{round(amount, 1):g} {unit}"
+        amount /= 1024
+    return f"{round(amount, 1):g} TiB"
+
+
+def shape(sizes: Iterable[int]) -> str:
+    """`64 × 32 × 1`."""
+    return " × ".join(f"{size:,}" for size in sizes)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """`1 kernel`, `2,048 kernels`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
