@@ -1,0 +1,1 @@
+"""The on-disk format: what the probes write, and how it is read."""

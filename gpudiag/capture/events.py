@@ -1,0 +1,160 @@
+"""The variable-length records of a process file. Each is a MessagePack map whose "type" is the tag here.
+
+A probe may leave out any field that has a default. Readers ignore fields and types that they do not know.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Triple = tuple[int, int, int]
+
+
+class Event(Struct, kw_only=True, omit_defaults=True):
+    time: int = 0
+
+
+class Identity(Event, kw_only=True, tag="process"):
+    vendor: Literal["amd", "nvidia"] = "amd"
+    parent: int = 0
+    host: str = ""
+    linux: str = ""
+    executable: str = ""
+    command: list[str] = []
+    directory: str = ""
+    rank: int | None = None
+    variables: dict[str, str] = {}  # the probe's allow-list, never the whole environment
+
+
+class Gpu(Event, kw_only=True, tag="gpu"):
+    index: int
+    target: str  # "gfx90a:sramecc+:xnack-" (with or without the triple), "sm_90"
+    name: str = ""
+    wavefront_size: int = 0
+    max_workgroup_size: int = 0
+    lds_size: int = 0  # per work-group
+    compute_units: int = 0
+    memory_size: int = 0
+    details: dict[str, str | int] = {}  # driver node, firmware and runtime versions
+
+
+class Library(Event, kw_only=True, tag="library"):
+    path: str  # with links resolved, so that the name shows the version
+
+
+class LoadedCode(Event, kw_only=True, tag="code"):
+    """A code object at its first use. Its bytes are in code/HASH.hsaco (CUDA: .cubin, .ptx)."""
+
+    hash: str  # 16 hex digits
+    gpu: int = -1
+    load_base: int = 0  # run-time address minus ELF address
+    uri: str = ""
+
+
+class KernelSymbol(Event, kw_only=True, tag="kernel"):
+    """A kernel at its first use. Equal names in different code objects get different ids."""
+
+    id: int
+    name: str  # mangled, without ".kd"
+    code: str = ""  # hash; empty if unknown
+    kernarg_size: int = 0
+    # For kernels whose code object has no AMDGPU metadata; 0 is unknown.
+    parameters: list[tuple[int, int]] = []  # offset and size
+    max_workgroup_size: int = 0
+    max_dynamic_lds: int = 0
+    registers: int = 0
+    lds: int = 0
+
+
+class Stack(Event, kw_only=True, tag="stack"):
+    """Innermost frame first, without the probe's own."""
+
+    id: int
+    native: list[tuple[str, int, str]] = []  # file, return address minus the file's load bias, dynamic symbol or ""
+    python: list[tuple[str, int, str]] = []  # file, line, function
+
+
+class Matched(Event, kw_only=True, tag="matched"):
+    """A term of a selector at its first match."""
+
+    variable: str
+    term: str
+
+
+class Notice(Event, kw_only=True, tag="notice"):
+    """Something that the probe could not do, in words for the user."""
+
+    text: str
+
+
+class Failure(Event, kw_only=True):
+    dispatches: int = 0  # how many there had been
+    finished: list[tuple[int, int]] = []  # queue id and its `finished`, at this moment; may be left out of failed calls
+
+
+class QueueError(Failure, kw_only=True, tag="queue_error"):
+    queue: int
+    status: int  # hsa_status_t, or CUresult of the first sticky error (queue 0: the stream is unknown)
+    read_index: int = 0
+
+
+class FaultSite(Struct, kw_only=True, omit_defaults=True):
+    """What only --memcheck and replay can see of a fault."""
+
+    dispatch: int
+    instruction: int  # ELF address in the kernel's code object
+    text: str = ""
+    workgroup: Triple = (0, 0, 0)
+    workitem: Triple = (0, 0, 0)
+    lane: int = 0
+    size: int = 0
+    write: bool = False
+    space: Literal["global", "lds", "scratch"] = "global"
+
+
+class MemoryFault(Failure, kw_only=True, tag="memory_fault"):
+    address: int  # only the page, unless there is a site
+    gpu: int = -1
+    reason: int = 0  # hsa_amd_memory_fault_reason_t
+    site: FaultSite | None = None
+
+
+class GpuException(Failure, kw_only=True, tag="gpu_exception"):
+    gpu: int = -1
+    cause: int = 0  # hsa_amd_hw_exception_reset_cause_t: 1 hang, 2 ECC
+
+
+class RefusedLaunch(Struct, kw_only=True, omit_defaults=True):
+    kernel: int = 0  # id of a kernel event; 0 if unknown
+    grid: Triple
+    workgroup: Triple
+    grid_in_groups: bool = True
+    dynamic_lds: int = 0
+    gpu: int = -1
+    kernarg: bytes | None = None  # the whole buffer, where the caller gave one
+    parameters: list[bytes] = []  # otherwise a window behind each pointer, which the reader trims to the layout
+
+
+class FailedCall(Failure, kw_only=True, tag="failed_call"):
+    api: Literal["hsa", "hip", "cuda"]
+    call: str
+    status: int
+    arguments: dict[str, int | str] = {}
+    stack: int = 0
+    thread: int = 0
+    launch: RefusedLaunch | None = None
+    binary: str = ""  # the file whose code was wanted: a module's path, or the library that holds the kernel's stub
+    image_start: bytes = b""  # the first bytes of an in-memory image that did not load
+
+
+class HostSignal(Failure, kw_only=True, tag="signal"):
+    """A fatal kind of signal. The program's own handler may yet survive it."""
+
+    number: int
+    address: int = 0
+    stack: int = 0
+    thread: int = 0
+
+
+AnyFailure = QueueError | MemoryFault | GpuException | FailedCall | HostSignal
+AnyEvent = Identity | Gpu | Library | LoadedCode | KernelSymbol | Stack | Matched | Notice | AnyFailure

@@ -1,0 +1,125 @@
+/* The fixed layouts of a process file, format 1. docs/capture-format.md describes the whole, and
+ * capture/layout.py reads it. Little-endian; times are CLOCK_MONOTONIC nanoseconds.
+ *
+ * A field marked "commits" is stored last, with release order, so a reader or a SIGKILL never
+ * meets half a record. */
+#pragma once
+#include <stdint.h>
+
+#define FORMAT_MAGIC "GPUDIAG"
+#define FORMAT_VERSION 1
+#define BLOCK_SIZE 65536
+#define QUEUE_SLOTS 896
+
+enum process_state { PROCESS_RECORDING, PROCESS_EXITED, PROCESS_STOPPED, PROCESS_WRITE_FAILED };
+enum queue_state { QUEUE_LIVE, QUEUE_DESTROYED, QUEUE_FAILED };
+
+/* A hardware queue or a CUDA stream. A destroyed queue's slot is reused once the table is full. */
+struct queue_entry {
+    uint32_t id; /* from 1; commits */
+    int32_t gpu;
+    uint64_t address;       /* of the packet ring, or the stream's handle */
+    uint64_t latest;        /* number of the latest dispatch on this queue */
+    uint64_t awaited;       /* number of the latest dispatch that a completion signal follows */
+    uint64_t finished;      /* this queue's dispatches up to this number are known to have finished */
+    uint64_t read_index;    /* hardware's, at the last look: it may lag or lead */
+    uint64_t write_index;   /* one past the last packet that was rung */
+    uint64_t progress_time; /* when a look last saw `finished` or `read_index` move, or the queue idle */
+    uint32_t size;          /* in packets */
+    uint32_t state;
+};
+
+/* Block 0. */
+struct file_header {
+    char magic[8]; /* commits */
+    uint32_t version;
+    uint32_t state;
+    uint64_t start_time;
+    uint64_t start_wall_time; /* CLOCK_REALTIME at start_time */
+    uint64_t look_time;       /* of the last look at the queues */
+    uint64_t dispatches;      /* how many there have been */
+    uint64_t lost_records;    /* events and allocations that found no room or gave way */
+    uint32_t errors;          /* queue errors, faults and GPU exceptions recorded so far */
+    uint32_t attached;        /* 1 once the runtime has handed over its calls */
+    int32_t exit_status;      /* with PROCESS_EXITED */
+    uint32_t pid;
+    uint8_t reserved[184];
+    struct queue_entry queues[QUEUE_SLOTS];
+};
+
+/* At the size bound, the oldest dispatch or passing-event block is reused; the other kinds stay. */
+enum block_kind { BLOCK_UNUSED, BLOCK_EVENTS, BLOCK_PASSING_EVENTS, BLOCK_DISPATCHES, BLOCK_ALLOCATIONS };
+
+/* Starts every later block. Reuse clears `used` first. */
+struct block_header {
+    uint32_t kind;
+    uint32_t used;     /* records, or bytes in an event block; commits */
+    uint64_t sequence; /* rises with every block taken */
+};
+
+/* An event is a uint32_t size, then that many bytes: one MessagePack map, as capture/events.py declares.
+ * Text is this extension type, since paths and names need not be UTF-8. */
+#define TEXT_EXTENSION 1
+
+enum dispatch_flag {
+    DISPATCH_SKIPPED = 1,
+    DISPATCH_SERIALIZED = 2,
+    DISPATCH_SNAPSHOT = 4,
+    DISPATCH_GRID_IN_GROUPS = 8,    /* the grid counts work-groups, not work-items */
+    DISPATCH_ARGUMENTS_MISSING = 16, /* they could not be read, or not all of them */
+    DISPATCH_CONSUMED_EARLY = 32,   /* hardware had taken the packet before it was read: no header */
+    DISPATCH_IN_GRAPH = 64,         /* known to be a node of a graph replay */
+    DISPATCH_STOPPED_AFTER = 128,   /* it finished, and GPUDIAG_STOP_AFTER ended the process */
+};
+
+/* Records grow from the front of a block, in number order with no gaps, and their arguments from the back.
+ * Arguments are packed by 8-byte words, the last one padded with zeros: first a bit for each word, rounded up
+ * to whole words and set where the word is not zero, then only those words. */
+struct dispatch_record {
+    uint64_t number; /* in the process, from 1 */
+    uint64_t time;
+    uint64_t packet_index;
+    uint32_t kernel;  /* id of a kernel event; 0 if the kernel object is unknown */
+    uint32_t ordinal; /* this is the n-th launch of a kernel of this name, from 1 */
+    uint32_t grid[3];
+    uint32_t lds;     /* static and dynamic, per work-group */
+    uint32_t scratch; /* per work-item */
+    uint32_t stack;   /* id of a stack event taken at this very launch, or 0 */
+    uint32_t queue;
+    uint32_t thread;
+    uint16_t workgroup[3];
+    uint16_t header; /* AQL header and setup words, as submitted */
+    uint16_t setup;
+    uint16_t flags;
+    uint16_t arguments_offset; /* from the start of the block; a multiple of 8 */
+    uint16_t arguments_size;   /* unpacked */
+};
+
+enum allocation_kind {
+    ALLOCATION_DEVICE,
+    ALLOCATION_HOST,    /* host memory from a runtime pool */
+    ALLOCATION_PINNED,  /* the program's own memory, locked for the GPU */
+    ALLOCATION_MANAGED,
+    ALLOCATION_MAPPED,  /* a virtual-memory mapping */
+    ALLOCATION_IPC,
+    ALLOCATION_GLOBAL,  /* a variable of a code object */
+    ALLOCATION_CODE,    /* a loaded code object, its variables and constants included */
+};
+
+/* A free fills in its allocation's record. The slots of the oldest frees are reused, `number` cleared first. */
+struct allocation_record {
+    uint64_t number; /* in the process, from 1; commits */
+    uint64_t address;
+    uint64_t size; /* as asked for */
+    uint64_t time;
+    uint64_t freed_time; /* 0 while live; commits the free */
+    uint32_t stack;
+    uint32_t freed_stack;
+    int32_t gpu; /* whose memory it is; -1 for the host's or unknown */
+    uint32_t kind;
+};
+
+_Static_assert(sizeof(struct file_header) <= BLOCK_SIZE, "the header is one block");
+_Static_assert(sizeof(struct queue_entry) == 72, "layout");
+_Static_assert(sizeof(struct dispatch_record) == 80, "layout");
+_Static_assert(sizeof(struct allocation_record) == 56, "layout");
