@@ -1,0 +1,1 @@
+"""GPU binaries: containers, code objects, arguments, ISA and IR."""

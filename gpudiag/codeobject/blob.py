@@ -1,0 +1,53 @@
+"""Bytes that know where they came from, so that every parse error names a file and an offset."""
+
+import struct
+from typing import Any
+
+from gpudiag.errors import GpudiagError
+
+
+class ParseError(GpudiagError):
+    """A binary is damaged, or is past a stated limit."""
+
+    def __init__(self, file: str, offset: int, problem: str) -> None:
+        super().__init__(f"{file}: {problem} (offset {offset:#x})")
+        self.file, self.offset, self.problem = file, offset, problem
+
+
+class Blob:
+    """A view that starts `base` bytes into `file`. No read leaves it, whatever a header claims."""
+
+    __slots__ = ("base", "data", "file")
+
+    def __init__(self, data: bytes | bytearray | memoryview, file: str, base: int = 0) -> None:
+        self.data, self.file, self.base = memoryview(data), file, base
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.file}+{self.base:#x}" if self.base else self.file
+
+    def error(self, problem: str, offset: int = 0) -> ParseError:
+        return ParseError(self.file, self.base + offset, problem)
+
+    def part(self, offset: int, size: int, what: str) -> "Blob":
+        if offset < 0 or size < 0 or offset + size > len(self.data):
+            raise self.error(f"{what} is cut short or misplaced", offset)
+        return Blob(self.data[offset : offset + size], self.file, self.base + offset)
+
+    def rest(self, offset: int) -> "Blob":
+        return Blob(self.data[offset:], self.file, self.base + offset)
+
+    def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.part(offset, struct.calcsize(layout), what).data)
+
+    def starts_with(self, magic: bytes) -> bool:
+        return self.data[: len(magic)] == magic
+
+
+def text_at(table: bytes, offset: int, limit: int = 1 << 16) -> str:
+    """The string at `offset` in a table of zero-ended strings."""
+    end = table.find(b"\0", offset, offset + limit)
+    return table[offset:end].decode(errors="replace") if end >= 0 else ""

@@ -1,0 +1,209 @@
+"""The parts of a 64-bit little-endian ELF file.
+
+pyelftools parses the section table. The header, segments, notes and symbols are the hot loops of listing a library
+(1.2 ms a code object and 20 µs a symbol through pyelftools), and are unpacked directly.
+"""
+
+import functools
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gpudiag.codeobject.blob import Blob, text_at
+
+MAGIC = b"\x7fELF\x02\x01"
+EM_AMDGPU = 224
+ET_REL = 1
+PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
+SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 2, 4, 0x800
+STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_AMDGPU_HSA_KERNEL = 0, 1, 2, 10
+_DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_RELA, _DT_RELASZ, _DT_STRSZ = 4, 5, 6, 7, 8, 10
+_SHN_LORESERVE, _SHN_XINDEX = 0xFF00, 0xFFFF
+_SECTION_HEADER_SIZE = 64
+_SEGMENT, _SYMBOL, _RELOCATION = struct.Struct("<IIQQ8xQQ8x"), struct.Struct("<IBxHQQ"), struct.Struct("<QIIq")
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int  # 1 execute, 2 write, 4 read
+    offset: int
+    address: int
+    file_size: int
+    memory_size: int
+
+
+class Section(NamedTuple):
+    name: str
+    type: str | int
+    flags: int
+    offset: int
+    size: int
+    link: int
+    info: int
+
+
+class Symbol(NamedTuple):
+    name: str
+    address: int
+    size: int
+    type: int
+    defined: bool  # in a section: neither undefined nor an absolute number
+
+
+class Relocation(NamedTuple):
+    address: int
+    type: int  # R_AMDGPU_*: 1 ABS32_LO, 2 ABS32_HI, 3 ABS64, 6 ABS32, 13 RELATIVE64
+    symbol: Symbol
+    addend: int
+
+
+@functools.cache
+def _section_header() -> Any:
+    from elftools.elf.structs import ELFStructs
+
+    structs = ELFStructs(little_endian=True, elfclass=64)
+    structs.create_basic_structs()
+    structs.create_advanced_structs()
+    return structs.Elf_Shdr
+
+
+class Elf:
+    """In a relocatable file, whose sections all claim address 0, an address is an offset in the file."""
+
+    def __init__(self, blob: Blob) -> None:
+        if not blob.starts_with(MAGIC):
+            raise blob.error("not a 64-bit little-endian ELF file")
+        self.blob = blob
+        header: tuple[int, ...] = blob.unpack("<7xBB7xHH12xQQI4xH2xHH", 0, "the ELF header")
+        self.os_abi, self.abi_version, self.type, self.machine, self._segments_at, self._sections_at = header[:6]
+        self.flags, self._segment_count, self._section_count, self._names_index = header[6:]
+
+    @functools.cached_property
+    def segments(self) -> list[Segment]:
+        table = self.blob.part(self._segments_at, self._segment_count * _SEGMENT.size, "the program header table")
+        return list(map(Segment._make, _SEGMENT.iter_unpack(table.data)))
+
+    @functools.cached_property
+    def sections(self) -> list[Section]:
+        if not self._sections_at:
+            return []
+        first = self._section_headers(1)[0]  # holds the counts that overflow the ELF header
+        headers = self._section_headers(self._section_count or first.sh_size)
+        names_index = first.sh_link if self._names_index == _SHN_XINDEX else self._names_index
+        if names_index >= len(headers):
+            raise self.blob.error("the section names are missing", self._sections_at)
+        table = headers[names_index]
+        names = bytes(self.blob.part(table.sh_offset, table.sh_size, "the table of section names").data)
+        return [
+            Section(text_at(names, h.sh_name, 256), h.sh_type, h.sh_flags, h.sh_offset, h.sh_size, h.sh_link, h.sh_info)
+            for h in headers
+        ]
+
+    def _section_headers(self, count: int) -> list[Any]:
+        size = _SECTION_HEADER_SIZE
+        table = self.blob.part(self._sections_at, count * size, "the section table").data
+        return [_section_header().parse(bytes(table[at : at + size])) for at in range(0, len(table), size)]
+
+    def section(self, name: str) -> Section | None:
+        return next((section for section in self.sections if section.name == name), None)
+
+    def contents(self, section: Section) -> Blob:
+        if section.type == "SHT_NOBITS":
+            return self.blob.part(0, 0, section.name)
+        return self.blob.part(section.offset, section.size, f"section {section.name}")
+
+    def extent(self) -> int:
+        """The size of the file, for one that is embedded in another."""
+        ends = [self._sections_at + len(self.sections) * _SECTION_HEADER_SIZE]
+        ends += [segment.offset + segment.file_size for segment in self.segments]
+        return max(ends + [section.offset + section.size for section in self.sections if section.type != "SHT_NOBITS"])
+
+    def notes(self) -> Iterator[tuple[bytes, int, Blob]]:
+        """The owner, type and contents of each note."""
+        areas = [(s.offset, s.file_size) for s in self.segments if s.type == PT_NOTE]
+        areas = areas or [(s.offset, s.size) for s in self.sections if s.type == "SHT_NOTE"]
+        if sum(size for _, size in areas) > len(self.blob):
+            raise self.blob.error("the notes are cut short or overlap", areas[0][0])
+        for start, length in areas:
+            area, at = self.blob.part(start, length, "the note section"), 0
+            while at + 12 <= length:
+                owner_size, size, kind = area.unpack("<III", at, "a note")
+                owner = bytes(area.part(at + 12, owner_size, "a note").data).rstrip(b"\0")
+                at += 12 + owner_size + -owner_size % 4
+                yield owner, kind, area.part(at, size, "a note")
+                at += size + -size % 4
+
+    def at(self, address: int) -> Blob:
+        """From an address to the end of its segment or section."""
+        if self.type == ET_REL:
+            areas = [(s.offset, s.offset, s.size) for s in self.sections if s.flags & SHF_ALLOC]
+        else:
+            areas = [(s.address, s.offset, s.file_size) for s in self.segments if s.type == PT_LOAD]
+        for start, offset, size in areas:
+            if start <= address < start + size:
+                return self.blob.part(offset, size, "a segment").rest(address - start)
+        raise self.blob.error(f"address {address:#x} is in no segment")
+
+    @functools.cached_property
+    def symbols(self) -> list[Symbol]:
+        table = next((section for section in self.sections if section.type == "SHT_SYMTAB"), None)
+        if table is None:
+            return self._dynamic_symbols
+        if table.link >= len(self.sections):
+            raise self.blob.error("the symbol names are missing", table.offset)
+        return self._read_symbols(self.contents(table), self.contents(self.sections[table.link]))
+
+    @functools.cached_property
+    def _dynamic(self) -> dict[int, int]:
+        for segment in self.segments:
+            if segment.type == PT_DYNAMIC:
+                table = self.blob.part(segment.offset, segment.file_size // 16 * 16, "the dynamic section")
+                return dict(struct.iter_unpack("<QQ", table.data))
+        return {}
+
+    @functools.cached_property
+    def _dynamic_symbols(self) -> list[Symbol]:
+        tags = self._dynamic
+        if not {_DT_SYMTAB, _DT_STRTAB, _DT_STRSZ} <= tags.keys():
+            return []
+        if _DT_HASH in tags:
+            size = self.at(tags[_DT_HASH]).unpack("<4xI", 0, "the symbol hash table")[0] * _SYMBOL.size
+        else:
+            size = next((section.size for section in self.sections if section.type == "SHT_DYNSYM"), 0)
+        names = self.at(tags[_DT_STRTAB]).part(0, tags[_DT_STRSZ], "the table of symbol names")
+        return self._read_symbols(self.at(tags[_DT_SYMTAB]).part(0, size, "the symbol table"), names)
+
+    def _read_symbols(self, table: Blob, names: Blob) -> list[Symbol]:
+        strings = bytes(names.data)
+        sections = self.sections if self.type == ET_REL else []
+        bases = {index: section.offset for index, section in enumerate(sections) if section.flags & SHF_ALLOC}
+        symbols, room = [], 64 * (len(strings) + len(table))  # names may share their ends, but not without bound
+        for name_at, info, section, value, size in _rows(_SYMBOL, table):
+            name = text_at(strings, name_at)
+            if (room := room - len(name)) < 0:
+                raise table.error("the symbol names overlap")
+            symbols.append(Symbol(name, value + bases.get(section, 0), size, info & 15, 0 < section < _SHN_LORESERVE))
+        return symbols
+
+    def dynamic_relocations(self) -> list[Relocation]:
+        if _DT_RELA not in self._dynamic:
+            return []
+        table = self.at(self._dynamic[_DT_RELA]).part(0, self._dynamic.get(_DT_RELASZ, 0), "the relocation table")
+        return _read_relocations(table, self._dynamic_symbols)
+
+    def relocations_of(self, section: Section) -> list[Relocation]:
+        """In a relocatable file, with addresses counted from the start of the section."""
+        index = self.sections.index(section)
+        table = next((s for s in self.sections if s.type == "SHT_RELA" and s.info == index), None)
+        return _read_relocations(self.contents(table), self.symbols) if table else []
+
+
+def _rows(layout: struct.Struct, table: Blob) -> Iterator[tuple[int, ...]]:
+    return layout.iter_unpack(table.data[: len(table) - len(table) % layout.size])
+
+
+def _read_relocations(table: Blob, symbols: list[Symbol]) -> list[Relocation]:
+    try:
+        return [Relocation(at, kind, symbols[index], addend) for at, kind, index, addend in _rows(_RELOCATION, table)]
+    except IndexError:
+        raise table.error("a relocation names a symbol that does not exist") from None

@@ -1,0 +1,80 @@
+"""LLVM's C API, from the rocm-llvm-python wheel, so that no ROCm is needed."""
+
+import ctypes
+import functools
+import importlib.util
+import weakref
+from ctypes import c_char_p, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+
+from gpudiag.codeobject.targets import ARCHITECTURES, architecture
+from gpudiag.errors import GpudiagError
+
+# LLVM exits when it is given a processor that it cannot disassemble, so only these reach it.
+_PROCESSORS = {name: name for name in [*ARCHITECTURES, "gfx1250", "gfx1251"]} | {"gfx940": "gfx942", "gfx941": "gfx942"}
+_LONGEST_INSTRUCTION = 20
+
+
+class LlvmMissingError(GpudiagError):
+    """This machine has no usable rocm-llvm-python."""
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    # The package's own bindings take several times as long to import as the library takes to load.
+    package = importlib.util.find_spec("rocm")
+    paths = [Path(folder, "llvm/librocmllvm.so") for folder in (package and package.submodule_search_locations) or ()]
+    try:
+        return ctypes.CDLL(str(next(filter(Path.exists, paths))))
+    except (StopIteration, OSError) as error:
+        raise LlvmMissingError(
+            f"LLVM cannot be loaded ({str(error) or 'it is not installed'})",
+            "ISA and bitcode need the rocm-llvm-python package, which exists for Linux x86-64",
+        ) from None
+
+
+@functools.cache
+def _disassembler_api() -> ctypes.CDLL:
+    llvm = library()
+    llvm.LLVMInitializeAMDGPUTargetInfo()
+    llvm.LLVMInitializeAMDGPUTargetMC()
+    llvm.LLVMInitializeAMDGPUDisassembler()
+    llvm.LLVMCreateDisasmCPUFeatures.argtypes = [c_char_p] * 3 + [c_void_p, ctypes.c_int, c_void_p, c_void_p]
+    llvm.LLVMCreateDisasmCPUFeatures.restype = c_void_p
+    llvm.LLVMDisasmInstruction.argtypes = [c_void_p, c_char_p, c_uint64, c_uint64, c_char_p, c_size_t]
+    llvm.LLVMDisasmInstruction.restype = c_size_t
+    llvm.LLVMDisasmDispose.argtypes = [c_void_p]
+    return llvm
+
+
+class Disassembler:
+    """Decodes one instruction at a time. Each thread needs its own."""
+
+    def __init__(self, processor: str, wavefront_size: int = 64) -> None:
+        name = _PROCESSORS.get(processor.partition(":")[0])
+        if name is None:
+            raise GpudiagError(f"LLVM cannot disassemble code for {processor}")
+        limits = architecture(name)
+        self._has_two_sizes = limits is not None and len(limits.wavefront_sizes) > 1
+        features = b"+wavefrontsize64" if self._has_two_sizes and wavefront_size == 64 else b""
+        llvm = _disassembler_api()
+        self._context = llvm.LLVMCreateDisasmCPUFeatures(
+            b"amdgcn-amd-amdhsa", name.encode(), features, None, 0, None, None
+        )
+        self._disassemble = llvm.LLVMDisasmInstruction
+        self._text = ctypes.create_string_buffer(512)
+        weakref.finalize(self, llvm.LLVMDisasmDispose, self._context).atexit = False
+
+    def decode(self, data: bytes | bytearray | memoryview, offset: int = 0) -> tuple[str, int] | None:
+        """The text and size of the instruction at `offset`; None where the bytes are not one."""
+        code = bytes(data[offset : offset + _LONGEST_INSTRUCTION])
+        decoded = self._decode(code)
+        if decoded is None and self._has_two_sizes:
+            # Older compilers leave the unused destination of v_cmpx_*_e64 at 0, where the C API insists on exec.
+            retried = self._decode(b"\x7e" + code[1:])
+            return retried if retried and retried[0].startswith("v_cmpx") else None
+        return decoded
+
+    def _decode(self, code: bytes) -> tuple[str, int] | None:
+        size = self._disassemble(self._context, code, len(code), 0, self._text, len(self._text))
+        return (self._text.value.decode(errors="replace").strip(), size) if size else None

@@ -1,0 +1,64 @@
+"""Kernel names, for people."""
+
+import functools
+import re
+
+import pycxxfilt
+
+_BRACKETS = re.compile(r"[<>(){}]")
+_NAMESPACES = re.compile(r"\b(?:\w+::)+")
+_LONGEST_MANGLED = 1 << 16
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def demangle(name: str) -> str:
+    """`saxpy<float>(int, float*)`: without `.kd` and the `void` that every kernel returns. A plain name is kept."""
+    name = name.removesuffix(".kd")
+    if not name.startswith("_Z") or len(name) > _LONGEST_MANGLED:
+        return name
+    try:
+        return (pycxxfilt.demangle(name) or name).removeprefix("void ")
+    except ValueError:
+        return name
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def short_name(demangled: str, width: int = 60) -> str:
+    """`reduce<float, Sum<…>>`: no parameters, and template arguments folded from the inside until the name fits."""
+    name = _without_parameters(demangled.replace("(anonymous namespace)::", ""))
+    if len(name) <= width or "<" not in name:
+        return name
+    head, bracket, arguments = name.partition("<")
+    name = head + bracket + _NAMESPACES.sub("", arguments)
+    for depth in (4, 3, 2):
+        if len(folded := _fold(name, depth)) <= width:
+            return folded
+    # The leading arguments that fit still tell instances apart.
+    kept = folded[: max(folded.rfind(", ", 0, width - 2), 0)]
+    return f"{kept}, …>" if "<" in kept and kept.count("(") == kept.count(")") else _fold(name, 1)
+
+
+def _without_parameters(name: str) -> str:
+    depth, start = 0, len(name)
+    for bracket in _BRACKETS.finditer(name):
+        depth += 1 if bracket[0] in "<({" else -1
+        if depth == 1 and bracket[0] == "(":
+            start = bracket.start()
+        elif depth == 0 and bracket[0] == ")" and "::" not in name[bracket.end() : bracket.end() + 8]:
+            return name[:start]
+    return name
+
+
+def _fold(name: str, depth: int) -> str:
+    """Replaces what is inside the brackets at `depth` by an ellipsis."""
+    pieces, level, kept_from = [], 0, 0
+    for bracket in _BRACKETS.finditer(name):
+        if bracket[0] in "<({":
+            level += 1
+            if level == depth:
+                pieces.append(name[kept_from : bracket.end()] + "…")
+        else:
+            if level == depth:
+                kept_from = bracket.start()
+            level -= 1
+    return "".join(pieces) + (name[kept_from:] if level < depth else "")
