@@ -156,5 +156,6 @@ class HostSignal(Failure, kw_only=True, tag="signal"):
     thread: int = 0
 
 
-AnyFailure = QueueError | MemoryFault | GpuException | FailedCall | HostSignal
+GpuError = QueueError | MemoryFault | GpuException
+AnyFailure = GpuError | FailedCall | HostSignal
 AnyEvent = Identity | Gpu | Library | LoadedCode | KernelSymbol | Stack | Matched | Notice | AnyFailure

@@ -1,0 +1,1 @@
+"""Evidence in, findings out: one module for each kind of failure."""

@@ -1,0 +1,137 @@
+"""What the analyzers conclude. Text, JSON, Markdown and the TUI only lay these out."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpudiag.capture.events import Triple
+from gpudiag.capture.records import Allocation
+
+Kind = Literal[
+    "queue-error",
+    "api-error",
+    "launch-refused",
+    "memory-fault",
+    "device-assert",
+    "no-code-for-gpu",
+    "out-of-memory",
+    "hang",
+    "host-crash",
+    "none",
+    "not-recorded",
+]
+# How sure the verdict is of what it blames: the dispatch, or else the call or cause that it names.
+Confidence = Literal["proved", "likely", "candidates", "unknown"]
+DispatchState = Literal["finished", "in flight", "skipped", "refused"]
+
+
+class Frame(Struct, frozen=True):
+    function: str
+    source: str = ""  # file:line
+    library: str = ""  # empty for a Python frame
+    own: bool = True  # false inside a runtime, a framework or the standard library
+
+
+class Placement(Struct, frozen=True):
+    """Where a pointer pointed when it was passed."""
+
+    state: Literal["null", "live", "freed", "unrecorded"]
+    text: str
+    allocation: Allocation | None = None
+    offset: int = 0
+
+
+class PlacedArgument(Struct, kw_only=True):
+    name: str
+    type: str
+    value: object  # as in the JSON: a number, a hex string for a pointer, a dict for a struct
+    text: str
+    offset: int = 0
+    size: int = 0
+    hidden: bool = False
+    pointer: int | None = None
+    placement: Placement | None = None
+    fields: "list[PlacedArgument]" = []
+
+
+class Gauge(Struct, frozen=True):
+    """A launch against one limit."""
+
+    name: str
+    used: int
+    limit: int
+    text: str  # the arithmetic
+
+    @property
+    def broken(self) -> bool:
+        return self.used > self.limit
+
+
+class Launch(Struct, kw_only=True):
+    """A dispatch, or a launch that never became one, joined with all that is known of it."""
+
+    process: str = ""  # Process.name
+    number: int | None = None
+    state: DispatchState = "in flight"
+    symbol: str = ""
+    kernel: str = ""  # demangled
+    kernel_id: int = 0
+    code: str = ""
+    selector: str = ""  # picks out this launch in GPUDIAG_SKIP and its kin
+    time: int = 0
+    queue: int = 0
+    grid: Triple | None = None  # in work-items
+    workgroup: Triple | None = None
+    lds: int = 0
+    scratch: int = 0
+    wavefront_size: int = 0
+    kernarg: bytes = b""
+    arguments: list[PlacedArgument] = []  # hidden ones too
+    limits: list[Gauge] = []
+    stack_id: int = 0
+    reason: str = ""  # why it is a candidate
+
+
+class ProcessLabel(Struct, kw_only=True, frozen=True):
+    pid: int | None = None
+    rank: int | None = None
+    host: str = ""
+    name: str = ""  # Process.name
+    dispatches: int = 0
+
+
+class Verdict(Struct, kw_only=True):
+    kind: Kind
+    confidence: Confidence
+    summary: str
+    next_step: str
+    status: str | None = None
+    status_code: int | None = None
+    address: int | None = None
+    kernel: str | None = None
+    source: str | None = None
+    instruction: int | None = None  # ELF address in the kernel's code object
+    call: str | None = None  # a failed host call with its arguments
+    dispatch: Launch | None = None
+    candidates: list[Launch] = []  # other dispatches that could be at fault, likeliest first
+    allocation: Allocation | None = None  # the buffer that a fault missed
+    stack: list[Frame] = []
+    process: ProcessLabel | None = None
+    gpu: str | None = None
+    virtual: bool = False
+    time: int = 0  # of the failure, on its process's clock
+    evidence: list[str] = []
+    ruled_out: list[str] = []
+    echoes: list[str] = []  # later failures that follow from this one
+    notes: list[str] = []  # what limits the recording or the verdict
+    tests: list[str] = []  # the tests that failed this way
+    lines: list[int] = []  # where a log says it
+
+    @property
+    def failed(self) -> bool:
+        return self.kind not in ("none", "not-recorded")
+
+    @property
+    def signature(self) -> tuple[str, str | None, str | None]:
+        """Equal for failures of one cause. The kernel counts only where the verdict singles one out."""
+        return self.kind, self.status, self.kernel or (self.call and self.call.partition("(")[0])

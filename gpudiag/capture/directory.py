@@ -1,0 +1,127 @@
+"""A capture: the directory that holds a run's process files, code objects and output."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from gpudiag.capture.events import AnyEvent, KernelSymbol
+from gpudiag.capture.host_files import HOST_FILE, HostFacts, HostFiles
+from gpudiag.capture.process import Process, is_begun, require_known_format
+from gpudiag.capture.run import FormatOnly, Run
+from gpudiag.errors import CaptureError, GpudiagError
+
+if TYPE_CHECKING:
+    from gpudiag.codeobject.code_object import CodeObject
+
+RUN_FILE = "run.json"
+OUTPUT_FILE = "output.log"
+IGNORE_FILE = ".gitignore"
+PROCESS_SUFFIX = ".rec"
+ADDED_SUFFIX = ".added.json"
+
+Model = TypeVar("Model")
+
+
+def origin_of(directory: Path) -> str:
+    """Changes when a capture is copied or unpacked: no archive can set an inode or its change time."""
+    status = (directory / IGNORE_FILE).lstat()
+    return f"{status.st_ino:x}-{status.st_ctime_ns:x}"
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Capture:
+    """A view of the directory as it stood when each part was first read.
+
+    `path` is what the user named; `directory` differs from it for a bundle, which is unpacked to a temporary one.
+    """
+
+    def __init__(self, directory: Path, path: Path | None = None) -> None:
+        self.directory = directory
+        self.path = path or directory
+        self._code_objects: dict[str, CodeObject | None] = {}
+        if not self.file(RUN_FILE) and not any(directory.glob(f"*{PROCESS_SUFFIX}")):
+            raise CaptureError(f"{self.path} is not a capture", "record one with `gpudiag run -- COMMAND`")
+        require_known_format(self.read_json(RUN_FILE, FormatOnly, FormatOnly(0)).format, self.path)
+        self.run = self.read_json(RUN_FILE, Run, Run())
+
+    @cached_property
+    def is_local(self) -> bool:
+        """Made here, by this user. Only then may its command be run, or a file that it names be read."""
+        marker = self.file(IGNORE_FILE)
+        return (
+            marker is not None and marker.stat().st_uid == os.getuid() and self.run.origin == origin_of(self.directory)
+        )
+
+    def file(self, name: str) -> Path | None:
+        """A plain file inside the capture. Names come from records, so none may lead out of it."""
+        if "\0" in name:
+            return None
+        path = self.directory / name
+        inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.directory))
+        return path if inside and os.path.isfile(path) else None  # noqa: PTH113 (Path.is_file raises on a long name)
+
+    def files(self, pattern: str) -> list[Path]:
+        names = sorted(str(path.relative_to(self.directory)) for path in self.directory.glob(pattern))
+        return [path for name in names if (path := self.file(name))]
+
+    def read_json(self, name: str, model: type[Model], default: Model) -> Model:
+        if not (path := self.file(name)):
+            return default
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=model)
+        except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+            raise CaptureError(f"{self.path / name} is damaged: {error}") from None
+
+    @cached_property
+    def processes(self) -> list[Process]:
+        """In order of their start."""
+        found = [Process(path, self._added(path.stem)) for path in self.files(f"*{PROCESS_SUFFIX}") if is_begun(path)]
+        return sorted(found, key=lambda process: process.header.start_wall_time)
+
+    def process_named(self, name: str) -> Process:
+        return next(process for process in self.processes if process.name == name)
+
+    @cached_property
+    def output(self) -> str:
+        """The workload's stdout and stderr, interleaved as they came."""
+        path = self.file(OUTPUT_FILE)
+        return path.read_bytes().decode(errors="replace") if path else ""
+
+    @cached_property
+    def host(self) -> HostFiles:
+        def save(data: bytes) -> None:
+            write_whole(self.directory / HOST_FILE, data)
+
+        return HostFiles(self.read_json(HOST_FILE, HostFacts, HostFacts()), save if self.is_local else None)
+
+    def code_object(self, symbol: KernelSymbol) -> "CodeObject | None":
+        """None if the kernel's code was not saved, is not AMD's, or cannot be parsed."""
+        if symbol.code not in self._code_objects:
+            from gpudiag.codeobject.code_object import CodeObject
+
+            path = self.file(f"code/{symbol.code}.hsaco")
+            try:
+                self._code_objects[symbol.code] = CodeObject(path.read_bytes(), path.name) if path else None
+            except GpudiagError:
+                self._code_objects[symbol.code] = None
+        return self._code_objects[symbol.code]
+
+    def add_event(self, process: Process, event: AnyEvent) -> None:
+        """Adds evidence from outside the process, which alone writes its own file."""
+        events = [*self._added(process.name), event]
+        write_whole(self.directory / (process.name + ADDED_SUFFIX), msgspec.json.encode(events))
+
+    def _added(self, name: str) -> tuple[AnyEvent, ...]:
+        return self.read_json(name + ADDED_SUFFIX, tuple[AnyEvent, ...], ())

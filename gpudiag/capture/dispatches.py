@@ -1,0 +1,101 @@
+"""The dispatches of one process: single rows, runs of rows, and whole blocks as numpy arrays."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from gpudiag.capture.blocks import Block, BlockFile
+from gpudiag.capture.layout import BLOCK_HEADER, DISPATCH, DISPATCH_FIELDS, unpack_arguments
+from gpudiag.capture.records import Dispatch
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_QUEUE_COLUMN = 11
+_NO_LIMIT = 1 << 64
+
+
+def _dispatch(row: tuple[Any, ...]) -> Dispatch:
+    return Dispatch(*row[:5], row[5:8], *row[8:13], row[13:16], *row[16:19])
+
+
+class Dispatches:
+    """Indexed by position among those kept, which is not the dispatch number once old ones have given way."""
+
+    def __init__(self, file: BlockFile, blocks: list[Block]) -> None:
+        self._file = file
+        self._blocks = sorted(blocks, key=lambda block: block.first_number)
+        self._first_numbers = [block.first_number for block in self._blocks]
+        self._positions = [0, *accumulate(block.used for block in self._blocks)]
+        self._read = lru_cache(maxsize=64)(file.read)
+
+    def __len__(self) -> int:
+        return self._positions[-1]
+
+    def __getitem__(self, position: int) -> Dispatch:
+        return _dispatch(self._row(range(len(self))[position])[1])
+
+    def __iter__(self) -> Iterator[Dispatch]:
+        for block in self._blocks:
+            yield from map(_dispatch, DISPATCH.iter_unpack(self._file.records(block)))
+
+    def position(self, number: int) -> int | None:
+        index = bisect_right(self._first_numbers, number) - 1
+        if index < 0 or (within := number - self._first_numbers[index]) >= self._blocks[index].used:
+            return None
+        return self._positions[index] + within
+
+    def numbered(self, number: int) -> Dispatch | None:
+        position = self.position(number)
+        return None if position is None else self[position]
+
+    def kernarg(self, dispatch: Dispatch) -> bytes:
+        position = self.position(dispatch.number)
+        if position is None:
+            raise self._file.damaged(f"dispatch {dispatch.number} is out of order")
+        data, row = self._row(position)
+        return unpack_arguments(data, *row[-2:])
+
+    def backwards(self, last: int = _NO_LIMIT, after: int = 0, queue: int | None = None) -> Iterator[Dispatch]:
+        """Those numbered from `last` down to just above `after`, on one queue or on all."""
+        for block in reversed(self._blocks[: bisect_right(self._first_numbers, last)]):
+            if block.first_number + block.used - 1 <= after:
+                return
+            for row in reversed(list(DISPATCH.iter_unpack(self._file.records(block)))):
+                if after < row[0] <= last and queue in (None, row[_QUEUE_COLUMN]):
+                    yield _dispatch(row)
+
+    def arrays(self) -> Iterator["NDArray[Any]"]:
+        """Every record in order, a block at a time, with the columns of layout.DISPATCH_FIELDS."""
+        return (records for records, _ in self._arrays_and_blocks())
+
+    def pointing_into(self, start: int, end: int) -> Iterator[int]:
+        """The numbers of the dispatches that have an aligned argument word in this range of addresses."""
+        import numpy as np
+
+        for records, data in self._arrays_and_blocks():
+            offsets = records["arguments_offset"][records["arguments_size"] > 0][::-1]
+            if not len(offsets):
+                continue
+            first_word = int(offsets[0]) // 8
+            words = np.frombuffer(data, "<u8")[first_word:]
+            hits = (np.flatnonzero((words >= start) & (words < end)) + first_word) * 8
+            owners = np.searchsorted(offsets, hits, side="right") - 1
+            numbers = records["number"][records["arguments_size"] > 0][::-1]
+            # The first word of packed arguments is their mask.
+            yield from np.unique(numbers[owners[hits != offsets[owners]]]).tolist()
+
+    def _arrays_and_blocks(self) -> Iterator[tuple["NDArray[Any]", bytes]]:
+        import numpy as np
+
+        dtype = np.dtype([(name, f"<{code}", (count,) if count > 1 else ()) for name, code, count in DISPATCH_FIELDS])
+        for block in self._blocks:
+            data = self._file.read(block.offset)
+            yield np.frombuffer(data, dtype, block.used, BLOCK_HEADER.size), data
+
+    def _row(self, position: int) -> tuple[bytes, tuple[Any, ...]]:
+        index = bisect_right(self._positions, position) - 1
+        data = self._read(self._blocks[index].offset)
+        return data, DISPATCH.unpack_from(data, BLOCK_HEADER.size + (position - self._positions[index]) * DISPATCH.size)

@@ -1,0 +1,36 @@
+"""run.json: what was started, on what machine, and how it ended."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpudiag import __version__
+from gpudiag.capture.layout import FORMAT_VERSION
+
+# "external": another launcher starts the processes, with the variables from `gpudiag env`.
+Outcome = Literal["running", "exited", "timeout", "interrupted", "external"]
+
+
+class Run(Struct, kw_only=True):
+    format: int = FORMAT_VERSION
+    gpudiag: str = __version__
+    command: list[str] = []
+    directory: str = ""
+    started: str = ""  # ISO 8601
+    seconds: float = 0.0
+    outcome: Outcome = "external"
+    pid: int = 0
+    status: int | None = None  # negative for a signal
+    stop_time: int = 0  # CLOCK_MONOTONIC nanoseconds, when the timeout or the interruption came
+    virtual: str | None = None  # the virtual GPU's settings
+    computed: bool = True  # false if the virtual GPU only checked launches
+    controls: dict[str, str] = {}  # the GPUDIAG_* selectors in force
+    system: dict[str, str] = {}  # operating system, driver and firmware
+    obstacles: list[str] = []  # reasons, seen before the start, why recording might not work
+    origin: str = ""  # see Capture.is_local
+
+
+class FormatOnly(Struct):
+    """Read first, since a newer format may change the rest."""
+
+    format: int

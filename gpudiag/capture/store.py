@@ -1,0 +1,80 @@
+"""Where captures live: making a new one, and finding the one that a user means."""
+
+import itertools
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from gpudiag.capture.directory import IGNORE_FILE, RUN_FILE, Capture, origin_of, write_whole
+from gpudiag.capture.run import Run
+from gpudiag.errors import CaptureError
+
+DEFAULT_PLACE = Path(".gpudiag")
+
+
+def create_capture(run: Run, directory: Path | None = None) -> Path:
+    """Makes a private directory, or takes an empty one. Nothing that exists is ever overwritten."""
+    try:
+        directory = _claim(directory) if directory else _claim_dated()
+        directory.chmod(0o700)
+        run.origin = origin_of(directory)
+        save_run(directory, run)
+    except OSError as error:
+        place = directory or DEFAULT_PLACE
+        raise CaptureError(f"cannot write a capture in {place}: {error.strerror}", "choose a place with -o") from None
+    return directory
+
+
+def save_run(directory: Path, run: Run) -> None:
+    write_whole(directory / RUN_FILE, msgspec.json.format(msgspec.json.encode(run)) + b"\n")
+
+
+def open_capture(path: str | os.PathLike[str] | None = None) -> Capture:
+    """Opens a capture directory or a bundle; by default, the latest capture in ./.gpudiag."""
+    path = _latest() if path is None else Path(path)
+    if path.is_dir():
+        return Capture(path)
+    if not path.exists():
+        raise CaptureError(f"{path} does not exist")
+    from gpudiag.capture.unpack import open_bundle
+
+    return open_bundle(path)
+
+
+def _claim(directory: Path) -> Path:
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if any(directory.iterdir()):
+        raise CaptureError(f"{directory} already holds files", "give a new or empty directory")
+    _ignore_in_git(directory)
+    return directory
+
+
+def _claim_dated() -> Path:
+    if not DEFAULT_PLACE.exists():
+        DEFAULT_PLACE.mkdir(mode=0o700, exist_ok=True)
+        (DEFAULT_PLACE / IGNORE_FILE).write_text("*\n")
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for count in itertools.count(1):
+        directory = DEFAULT_PLACE / (stamp if count == 1 else f"{stamp}-{count}")
+        try:
+            directory.mkdir(mode=0o700)
+            break
+        except FileExistsError:
+            continue
+    _ignore_in_git(directory)
+    return directory
+
+
+def _ignore_in_git(directory: Path) -> None:
+    # Exclusive, so that of two runs given one empty directory only one gets it.
+    with (directory / IGNORE_FILE).open("x") as file:
+        file.write("*\n")
+
+
+def _latest() -> Path:
+    markers = list(DEFAULT_PLACE.glob(f"*/{IGNORE_FILE}"))
+    if not markers:
+        raise CaptureError(f"there is no capture in {DEFAULT_PLACE}", "name one, or record one with `gpudiag run`")
+    return max(markers, key=lambda marker: (marker.stat().st_mtime_ns, marker.parent.name)).parent
