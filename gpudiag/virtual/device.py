@@ -1,0 +1,71 @@
+"""One GPU as one process sees it: what its queues share."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Protocol
+
+from gpudiag.virtual.chips import CHIPS, FIRST_GPU_ID
+from gpudiag.virtual.events import Events
+from gpudiag.virtual.memory import AddressSpace, PageFault
+from gpudiag.virtual.settings import VirtualSettings
+
+if TYPE_CHECKING:
+    from gpudiag.virtual.packets import Dispatch
+
+_LATE_FAULT_SECONDS = 0.05
+# 64-bit words of amd_signal_t.
+_VALUE, _MAILBOX, _EVENT_ID, _START, _END = 1, 2, 3, 4, 5
+
+
+class KernelRunner(Protocol):
+    def __call__(self, device: "Device", dispatch: "Dispatch", packet: int, queue: int, index: int) -> Iterator[bool]:
+        """Runs a kernel in slices, given the addresses of its packet and queue. Yields whether a slice got anywhere."""
+
+
+def gpu_clock() -> int:
+    """Ticks of 10 ns."""
+    return time.monotonic_ns() // 10
+
+
+class Device:
+    def __init__(self, number: int, settings: VirtualSettings, memory: AddressSpace, events: Events) -> None:
+        self.number = number
+        self.settings = settings
+        self.chip = CHIPS[settings.target]
+        self.memory = memory
+        self.events = events
+        self.doorbell_offset, self.doorbells = memory.heap.new_doorbells()
+        self.fault: PageFault | None = None
+        self._fault_due = math.inf
+
+    def signal_value(self, signal: int) -> int:
+        return self.memory.heap.u64[self.memory.heap_offset(signal) // 8 + _VALUE]
+
+    def store_signal(self, signal: int, value: int) -> None:
+        word = self.memory.heap_offset(signal) // 8
+        self.memory.heap.u64[word + _VALUE] = value
+        self._interrupt(word)
+
+    def complete(self, signal: int, started: int) -> None:
+        heap, word = self.memory.heap, self.memory.heap_offset(signal) // 8
+        heap.u64[word + _START], heap.u64[word + _END] = started, gpu_clock()
+        # The runtime may reuse the signal as soon as it sees the new value.
+        mailbox, event_id = heap.u64[word + _MAILBOX], heap.u32[2 * (word + _EVENT_ID)]
+        heap.atomic_add(8 * (word + _VALUE), -1)
+        if mailbox:
+            self.events.set(event_id)
+
+    def _interrupt(self, word: int) -> None:
+        if self.memory.heap.u64[word + _MAILBOX]:
+            self.events.set(self.memory.heap.u32[2 * (word + _EVENT_ID)])
+
+    def raise_fault(self, fault: PageFault) -> None:
+        if self.fault is None:
+            self.fault = fault
+            self._fault_due = time.monotonic() + _LATE_FAULT_SECONDS * self.settings.late_faults
+
+    def deliver_fault(self, now: float) -> None:
+        if self.fault and now >= self._fault_due:
+            self._fault_due = math.inf
+            self.events.report_fault(self.fault, FIRST_GPU_ID + self.number)

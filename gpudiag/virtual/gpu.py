@@ -1,0 +1,98 @@
+"""Starts and stops a virtual GPU, and gives the environment in which a program finds it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from gpudiag.errors import GpudiagError
+from gpudiag.native import native_library
+from gpudiag.virtual.runtime import workload_environment
+from gpudiag.virtual.settings import VirtualSettings
+from gpudiag.virtual.topology import write_topology
+
+
+class VirtualGpu:
+    """A context manager. Programs that still use the GPU when it ends are ended too.
+
+    `capture` is where the probe records those programs; memcheck reads allocations there, and adds its evidence.
+    """
+
+    def __init__(self, settings: VirtualSettings, capture: Path | None = None) -> None:
+        self.settings = settings
+        self._capture = capture
+        self._shim = native_library("virtual")
+        self._failure = ""
+
+    def __enter__(self) -> Self:
+        self._directory = Path(tempfile.mkdtemp(prefix="gpudiag-gpu-")).resolve()
+        try:
+            write_topology(self._directory / "topology", self.settings)
+            self._start_driver()
+        except BaseException:
+            shutil.rmtree(self._directory)
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._failure = self.failure or ""
+        self._driver.kill()
+        self._driver.communicate()
+        self._failures.close()
+        shutil.rmtree(self._directory, ignore_errors=True)
+
+    @property
+    def pid(self) -> int:
+        return self._driver.pid
+
+    @property
+    def failure(self) -> str | None:
+        """Why gpudiag itself cut the run short, if it did. Such a run says nothing against the program."""
+        if self._failures.closed:
+            return self._failure or None
+        if reasons := os.pread(self._failures.fileno(), 4096, 0).decode(errors="replace").splitlines():
+            return reasons[0]
+        status = self._driver.poll()
+        return None if status is None else f"the virtual GPU's driver ended unexpectedly, with status {status}"
+
+    def environment(self, base: Mapping[str, str], command: Sequence[str] = ()) -> dict[str, str]:
+        """`base`, changed so that a program sees this GPU and no other. `command` helps to find its HIP runtime."""
+        shim = self._shim
+        if {" ", ":"} & set(str(shim)):  # LD_PRELOAD has no quoting
+            shim = self._directory / shim.name
+            if not shim.exists():
+                shim.symlink_to(self._shim)
+        environment = workload_environment(base, command)
+        return environment | {
+            "LD_PRELOAD": ":".join(filter(None, [environment.get("LD_PRELOAD"), str(shim)])),
+            "GPUDIAG_VIRTUAL_GPU": str(self._directory),
+            "HSA_USERPTR_FOR_PAGED_MEM": "0",  # puts rings and signals in memory that the driver shares
+        }
+
+    def _start_driver(self) -> None:
+        """The socket listens before the driver runs, so the driver starts up while the workload does."""
+        self._failures = tempfile.TemporaryFile(dir=self._directory)  # noqa: SIM115
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            folder = os.open(self._directory, os.O_PATH)
+            try:  # the directory's own name may not fit in a socket address
+                listener.bind(f"/proc/self/fd/{folder}/socket")
+            except OSError as error:
+                raise GpudiagError(f"cannot make the virtual GPU's socket in {self._directory}: {error}") from None
+            finally:
+                os.close(folder)
+            listener.listen(socket.SOMAXCONN)
+            capture = self._capture.resolve() if self._capture else ""
+            arguments = [listener.fileno(), self._directory, self.settings, capture]
+            self._driver = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gpudiag.virtual.driver", *map(str, arguments)],
+                stdin=subprocess.PIPE,
+                stdout=self._failures,
+                pass_fds=[listener.fileno()],
+                env={**os.environ, "LD_PRELOAD": "", "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C is for the workload
+            )

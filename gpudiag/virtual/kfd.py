@@ -1,0 +1,267 @@
+"""The kernel driver's interface to one process: the ioctls of /dev/kfd."""
+
+import errno
+import itertools
+import os
+import struct
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gpudiag.virtual.aql import AqlQueue
+from gpudiag.virtual.chips import FIRST_GPU_ID, LDS_APERTURE, SCRATCH_APERTURE
+from gpudiag.virtual.device import Device, KernelRunner, gpu_clock
+from gpudiag.virtual.events import SIGNAL, Events
+from gpudiag.virtual.memory import DOORBELL_BYTES, PAGE, AddressSpace, Heap, PageFault, Region
+from gpudiag.virtual.pacing import Pacer
+from gpudiag.virtual.sdma import SdmaQueue
+from gpudiag.virtual.settings import VirtualSettings
+
+Reply = Callable[[int, bytes], None]
+Handler = TypeVar("Handler", bound=Callable[..., dict[int, Any] | None])
+
+_VRAM, _USERPTR, _WRITABLE = 1, 4, 1 << 31
+_AQL = 2
+_KERNEL_DUMPS_CORES = 1 << 31  # else ROCr tries to, and prints that it failed
+_WAIT_EVENTS = 0x0C
+_WAIT = struct.Struct("<QIIII")
+# Policy, scratch address, trap handler, VM, CU mask, global wave sync: nothing here depends on them.
+_ACCEPTED = {0x04, 0x11, 0x13, 0x15, 0x1A, 0x1E}
+
+# number -> (layout of the arguments, handler). A handler gets the fields, and returns those to change by position.
+_IOCTLS: dict[int, tuple[struct.Struct, Callable[..., dict[int, Any] | None]]] = {}
+
+
+def _ioctl(number: int, layout: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        _IOCTLS[number] = struct.Struct(f"<{layout}"), handler
+        return handler
+
+    return register
+
+
+class Machine:
+    """What the processes share: the heap, and each GPU's finite VRAM."""
+
+    def __init__(self, settings: VirtualSettings) -> None:
+        self.settings = settings
+        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.heap = Heap(2 * settings.gpus * settings.vram + 2 * host_bytes + (64 << 30))
+        self.free_vram = [settings.vram] * settings.gpus
+        self._blocks: dict[int, list[Any]] = {}  # heap offset -> size, the GPU it is on (None: the host), users
+
+    def allocate(self, size: int, gpu: int | None) -> int:
+        if gpu is not None and size > self.free_vram[gpu]:
+            raise MemoryError
+        offset = self.heap.allocate(size)
+        if gpu is not None:
+            self.free_vram[gpu] -= size
+        self._blocks[offset] = [size, gpu, 1]
+        return offset
+
+    def share(self, offset: int) -> tuple[int, int | None]:
+        self._blocks[offset][2] += 1
+        size, gpu, _ = self._blocks[offset]
+        return size, gpu
+
+    def release(self, offset: int) -> None:
+        self._blocks[offset][2] -= 1
+        size, gpu, users = self._blocks[offset]
+        if not users:
+            del self._blocks[offset]
+            self.heap.release(offset, size)
+            if gpu is not None:
+                self.free_vram[gpu] += size
+
+
+class Process:
+    def __init__(self, machine: Machine, memory: int, run_kernel: KernelRunner | None) -> None:
+        self._machine = machine
+        self._memory = memory
+        self._run_kernel = run_kernel
+        self._settings = settings = machine.settings
+        self.events = Events(memory, has_ages=settings.error_path == "exception")
+        self._devices = {
+            FIRST_GPU_ID + number: Device(number, settings, AddressSpace(machine.heap, memory), self.events)
+            for number in range(settings.gpus)
+        }
+        self._regions: dict[int, Region] = {}
+        self._handles = itertools.count(1)
+        self.queues: dict[int, AqlQueue | SdmaQueue] = {}
+        self._pacer = Pacer()
+        self._takes_exceptions = False
+        self.abandoned = False
+
+    def close(self) -> None:
+        for handle in list(self._regions):
+            self._free(handle)
+        os.close(self._memory)
+
+    def advance(self) -> bool:
+        """Gives every queue a turn, and says whether any got anywhere."""
+        if self.abandoned:
+            return False
+        progressed = False
+        for queue in self.queues.values():
+            progressed |= queue.advance() if isinstance(queue, SdmaQueue) else False
+        progressed |= self._pacer.advance(paced=self._run_kernel is not None)
+        now = time.monotonic()
+        for device in self._devices.values():
+            device.deliver_fault(now)
+        self.events.expire(now)
+        return progressed
+
+    def ioctl(self, number: int, arguments: bytes, reply: Reply) -> None:
+        """Calls `reply` with an errno and the arguments: at once, or for a wait when it ends."""
+        try:
+            if number == _WAIT_EVENTS:
+                *fields, _ = _WAIT.unpack(arguments)
+                records, count, for_all, timeout = fields
+                self.events.wait(records, count, for_all, timeout, lambda result: reply(0, _WAIT.pack(*fields, result)))
+            else:
+                reply(0, arguments if number in _ACCEPTED else self._handle(number, arguments))
+        except (KeyError, PageFault, struct.error):  # an unknown call, handle, id or address
+            reply(errno.EINVAL, arguments)
+        except MemoryError:
+            reply(errno.ENOMEM, arguments)
+        except OSError as error:
+            reply(error.errno or errno.EIO, arguments)
+
+    def _handle(self, number: int, arguments: bytes) -> bytes:
+        layout, handler = _IOCTLS[number]
+        fields = layout.unpack_from(arguments)
+        changes = handler(self, *fields) or {}
+        return (
+            layout.pack(*(changes.get(place, field) for place, field in enumerate(fields))) + arguments[layout.size :]
+        )
+
+    @_ioctl(0x01, "II")
+    def _version(self, *_: int) -> dict[int, int]:
+        return {0: 1, 1: 14 if self._settings.error_path == "exception" else 11}
+
+    @_ioctl(0x25, "QII")
+    def _enable_runtime(self, *_: int) -> dict[int, int]:
+        if self._settings.error_path != "exception":
+            raise OSError(errno.EINVAL, "no exception path")
+        self._takes_exceptions = True
+        return {2: _KERNEL_DUMPS_CORES}
+
+    @_ioctl(0x05, "4Q")
+    def _clocks(self, *_: int) -> dict[int, int]:
+        ticks = gpu_clock()
+        return {0: ticks, 1: 10 * ticks, 2: 10 * ticks, 3: 10**9}
+
+    @_ioctl(0x12, "QQII")
+    def _tile_config(self, *_: int) -> dict[int, int]:
+        return {2: 0, 3: 0}
+
+    @_ioctl(0x21, "i")
+    def _set_xnack(self, mode: int) -> dict[int, int]:
+        if mode > 0:
+            raise OSError(errno.EPERM, "no page migration")
+        return {0: 0}
+
+    @_ioctl(0x14, "QI")
+    def _apertures(self, address: int, room: int) -> dict[int, int]:
+        last = (1 << 32) - 1
+        limits = (LDS_APERTURE, LDS_APERTURE + last, SCRATCH_APERTURE, SCRATCH_APERTURE + last, 1 << 24, (1 << 47) - 1)
+        records = [struct.pack("<6QI4x", *limits, gpu_id) for gpu_id in self._devices]
+        os.pwrite(self._memory, b"".join(records[:room]), address)
+        return {1: min(room, len(records)) or len(records)}
+
+    @_ioctl(0x23, "QI")
+    def _available_memory(self, _: int, gpu_id: int) -> dict[int, int]:
+        return {0: self._machine.free_vram[self._devices[gpu_id].number]}
+
+    @_ioctl(0x16, "QQQQII")
+    def _allocate(self, address: int, size: int, _: int, offset: int, gpu_id: int, flags: int) -> dict[int, int]:
+        size += -size % PAGE
+        if not size:
+            raise OSError(errno.EINVAL, "empty allocation")
+        pinned, in_vram = bool(flags & _USERPTR), bool(flags & _VRAM)
+        if not pinned:
+            offset = self._machine.allocate(size, self._devices[gpu_id].number if in_vram else None)
+        region = Region(address, size, offset, pinned=pinned, in_vram=in_vram, writable=bool(flags & _WRITABLE))
+        return {2: self._new_handle(region, gpu_id), 3: offset}
+
+    def _new_handle(self, region: Region, gpu_id: int) -> int:
+        handle = gpu_id << 32 | next(self._handles)
+        self._regions[handle] = region
+        return handle
+
+    @_ioctl(0x17, "Q")
+    def _free(self, handle: int) -> None:
+        region = self._regions.pop(handle)
+        for device in self._devices.values():
+            device.memory.unmap(region)
+        if not region.pinned:
+            self._machine.release(region.offset)
+
+    @_ioctl(0x18, "QQII")
+    def _map(self, handle: int, gpu_ids: int, count: int, _: int) -> dict[int, int]:
+        for device in self._listed_devices(gpu_ids, count):
+            device.memory.map(self._regions[handle])
+        return {3: count}
+
+    @_ioctl(0x19, "QQII")
+    def _unmap(self, handle: int, gpu_ids: int, count: int, _: int) -> dict[int, int]:
+        for device in self._listed_devices(gpu_ids, count):
+            device.memory.unmap(self._regions[handle])
+        return {3: count}
+
+    def _listed_devices(self, address: int, count: int) -> list[Device]:
+        return [
+            self._devices[gpu_id] for gpu_id in struct.unpack(f"<{count}I", os.pread(self._memory, 4 * count, address))
+        ]
+
+    @_ioctl(0x81, "QQQII")
+    def _export(self, handle: int, *_: int) -> dict[int, int]:
+        return {1: self._regions[handle].offset, 2: self._regions[handle].size}
+
+    @_ioctl(0x80, "QQQQQII")
+    def _import(self, _: int, address: int, __: int, offset: int, ___: int, gpu_id: int, ____: int) -> dict[int, int]:
+        size, gpu = self._machine.share(offset)
+        region = Region(address, size, offset, pinned=False, in_vram=gpu is not None, writable=True)
+        return {0: self._new_handle(region, gpu_id), 2: offset}
+
+    @_ioctl(0x08, "Q6I")
+    def _create_event(self, _: int, __: int, kind: int, auto_reset: int, *___: int) -> dict[int, int]:
+        event_id = self.events.create(kind, bool(auto_reset))
+        return {0: PAGE, 1: event_id, 5: event_id, 6: event_id} if kind == SIGNAL else {0: 0, 5: event_id}
+
+    @_ioctl(0x09, "I")
+    def _destroy_event(self, event_id: int) -> None:
+        self.events.destroy(event_id)
+
+    @_ioctl(0x0A, "I")
+    def _set_event(self, event_id: int) -> None:
+        self.events.set(event_id)
+
+    @_ioctl(0x0B, "I")
+    def _reset_event(self, event_id: int) -> None:
+        self.events.reset(event_id)
+
+    @_ioctl(0x02, "4Q6I3Q")
+    def _create_queue(self, ring: int, _: int, read_pointer: int, __: int, *rest: int) -> dict[int, int]:
+        ring_bytes, gpu_id, kind, *_unused, context_area = rest
+        device = self._devices[gpu_id]
+        slot = next((slot for slot in range(DOORBELL_BYTES // 8) if slot not in self.queues), None)
+        if slot is None:
+            raise MemoryError
+        if kind == _AQL:
+            area = context_area if self._takes_exceptions else None
+            queue = AqlQueue(device, slot, ring, ring_bytes, read_pointer, area, self._run_kernel, self._pacer)
+            self._pacer.add(queue)
+            self.queues[slot] = queue
+        else:
+            self.queues[slot] = SdmaQueue(device, slot, ring, ring_bytes, read_pointer)
+        return {3: device.doorbell_offset + 8 * slot, 9: slot}
+
+    @_ioctl(0x03, "I")
+    def _destroy_queue(self, slot: int) -> None:
+        if isinstance(queue := self.queues.pop(slot), AqlQueue):
+            self._pacer.remove(queue)
+
+    @_ioctl(0x07, "QIII")
+    def _update_queue(self, _: int, slot: int, __: int, percentage: int) -> None:
+        self.queues[slot].suspended = not percentage & 0xFF

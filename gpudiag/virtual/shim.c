@@ -1,0 +1,253 @@
+// Loaded into the workload: forwards what ROCr asks of /dev/kfd and libdrm to the driver process.
+//
+// GPUDIAG_VIRTUAL_GPU names a private directory with the driver's socket and a stand-in for KFD's sysfs topology.
+// Every device descriptor is the driver's one memory file, so the runtime's own mmap calls need no hook.
+// A message is a 64-bit request and the ioctl's argument bytes; the reply is an errno and those bytes again.
+// Nothing happens until the process opens the device.
+
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
+#undef _TIME_BITS
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define NEXT(name) ({ static __typeof__(&name) next; next ? next : (next = dlsym(RTLD_NEXT, #name)); })
+
+enum { ATTACH, OPEN_DEVICE };  // requests that are not ioctls
+enum { GPUDIAG_FAILED = 125 };
+
+// A descriptor and what it was opened on: programs close descriptors that they do not know, and reuse the numbers.
+struct channel {
+    int fd;
+    ino_t inode;
+    pid_t owner;
+};
+
+static char directory[PATH_MAX];
+static struct stat device;
+static struct channel lifeline;
+static __thread struct channel thread_channel;  // one each, because a wait for events blocks
+static pthread_key_t thread_exit;
+static pthread_mutex_t attaching = PTHREAD_MUTEX_INITIALIZER;
+
+static bool intact(const struct channel *channel) {
+    struct stat status;
+    return channel->inode && !fstat(channel->fd, &status) && S_ISSOCK(status.st_mode) && status.st_ino == channel->inode;
+}
+
+static void channel_close(void *argument) {
+    struct channel *channel = argument;
+    if (intact(channel)) close(channel->fd);
+    channel->inode = 0;
+}
+
+static bool channel_open(struct channel *channel) {
+    // Through /proc, because the directory's own name may not fit in a socket address.
+    int folder = openat(AT_FDCWD, directory, O_PATH | O_CLOEXEC);
+    if (folder < 0) return false;
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", folder);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    struct stat status;
+    bool connected = !TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof address)) && !fstat(fd, &status);
+    close(folder);
+    if (connected) *channel = (struct channel){fd, status.st_ino, getpid()};
+    else if (fd >= 0) close(fd);
+    return connected;
+}
+
+// With no GPU behind it the runtime would spin for ever on its signals.
+static _Noreturn void end_workload(const char *reason) {
+    dprintf(STDERR_FILENO, "gpudiag: %s\n", *reason ? reason : "the virtual GPU has stopped, so this process ends");
+    _exit(GPUDIAG_FAILED);
+}
+
+// One request and its reply. `*passed` is a descriptor to send, or -1, and becomes the one received.
+static int exchange(int fd, uint64_t request, void *argument, size_t size, int *passed) {
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&control.header), passed, sizeof(int));
+    struct iovec parts[] = {{&request, sizeof request}, {argument, size}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2, .msg_control = &control};
+    message.msg_controllen = *passed < 0 ? 0 : sizeof control;
+    if (TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL)) < 0) end_workload("");
+    message.msg_controllen = sizeof control;
+    if (TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC)) <= 0) end_workload("");
+    *passed = -1;
+    if (message.msg_controllen) memcpy(passed, CMSG_DATA(&control.header), sizeof(int));
+    if (request) errno = (int)request;
+    return request ? -1 : 0;
+}
+
+static int ask_driver(uint64_t request, void *argument, size_t size, int *passed) {
+    if (thread_channel.owner != getpid() || !intact(&thread_channel)) {
+        channel_close(&thread_channel);
+        if (!channel_open(&thread_channel)) return -1;
+        pthread_setspecific(thread_exit, &thread_channel);
+    }
+    return exchange(thread_channel.fd, request, argument, size, passed);
+}
+
+// A blocked recv keeps the socket open even if the program closes the descriptor. Each end sees the other die.
+static void *watch_driver(void *unused) {
+    char reason[1024] = "";
+    TEMP_FAILURE_RETRY(recv(lifeline.fd, reason, sizeof reason - 1, MSG_PEEK));
+    end_workload(reason);
+    return unused;
+}
+
+// The driver reads pinned memory through this process's own /proc/self/mem, which takes no right to ptrace.
+static bool attach(void) {
+    if (!channel_open(&lifeline)) return false;
+    int memory = openat(AT_FDCWD, "/proc/self/mem", O_RDWR | O_CLOEXEC), passed = memory;
+    bool accepted = !exchange(lifeline.fd, ATTACH, NULL, 0, &passed);
+    close(memory);
+    if (!accepted) end_workload("the virtual GPU needs /proc/self/mem, which this process cannot open");
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t watcher;
+    if (!pthread_create(&watcher, NULL, watch_driver, NULL)) pthread_detach(watcher);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return true;
+}
+
+static int open_device(void) {
+    pthread_mutex_lock(&attaching);
+    bool attached = lifeline.inode || attach();
+    pthread_mutex_unlock(&attaching);
+    int fd = -1;
+    if (attached && !ask_driver(OPEN_DEVICE, NULL, 0, &fd)) fstat(fd, &device);
+    return fd;
+}
+
+static void detach_child(void) {
+    channel_close(&lifeline);
+    pthread_mutex_init(&attaching, NULL);
+}
+
+// Another library's constructor may reach the hooks before ours runs.
+static void initialize(void) {
+    snprintf(directory, sizeof directory, "%s", getenv("GPUDIAG_VIRTUAL_GPU") ?: "");
+    pthread_key_create(&thread_exit, channel_close);
+    pthread_atfork(NULL, NULL, detach_child);
+}
+
+static bool enabled(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, initialize);
+    return *directory;
+}
+
+__attribute__((constructor)) static void read_environment_early(void) { enabled(); }
+
+// What follows `prefix` in `path`, or NULL. Sanitizers open files before libc's string functions are usable.
+static const char *after(const char *volatile path, const char *prefix) {
+    const char *rest = path;
+    while (rest && *prefix) rest = *rest == *prefix++ ? rest + 1 : NULL;
+    return rest;
+}
+
+static const char *redirected(const char *path, char buffer[static PATH_MAX]) {
+    const char *rest = after(path, "/sys/devices/virtual/kfd/kfd/topology") ?: after(path, "/sys/class/kfd/kfd/topology");
+    if (!rest || !enabled()) return path;
+    return snprintf(buffer, PATH_MAX, "%s/topology%s", directory, rest) < PATH_MAX ? buffer : path;
+}
+
+static bool is_device(const char *path) {
+    return (after(path, "/dev/kfd") || after(path, "/dev/dri/renderD")) && enabled();
+}
+
+#define HOOK_OPEN(name)                                                                              \
+    EXPORT int name(const char *path, int flags, ...) {                                              \
+        va_list rest;                                                                                \
+        va_start(rest, flags);                                                                       \
+        mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0; \
+        va_end(rest);                                                                                \
+        char buffer[PATH_MAX];                                                                       \
+        return is_device(path) ? open_device() : NEXT(name)(redirected(path, buffer), flags, mode);  \
+    }
+#define HOOK_FOPEN(name)                                        \
+    EXPORT FILE *name(const char *path, const char *mode) {     \
+        char buffer[PATH_MAX];                                  \
+        return NEXT(name)(redirected(path, buffer), mode);      \
+    }
+HOOK_OPEN(open)
+HOOK_OPEN(open64)
+HOOK_FOPEN(fopen)
+HOOK_FOPEN(fopen64)
+
+EXPORT DIR *opendir(const char *path) {
+    char buffer[PATH_MAX];
+    return NEXT(opendir)(redirected(path, buffer));
+}
+
+// rocminfo gives up unless it finds the kernel module.
+EXPORT FILE *popen(const char *command, const char *mode) {
+    return NEXT(popen)(after(command, "lsmod | grep amdgpu") && enabled() ? "echo amdgpu" : command, mode);
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...) {
+    va_list rest;
+    va_start(rest, request);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    struct stat status;
+    if (_IOC_TYPE(request) != 'K' || fstat(fd, &status) || status.st_ino != device.st_ino || status.st_dev != device.st_dev)
+        return NEXT(ioctl)(fd, request, argument);
+    int none = -1;
+    return ask_driver((uint32_t)request, argument, _IOC_SIZE(request), &none);
+}
+
+// libdrm. A device handle is the address of a copy of its descriptor.
+
+EXPORT int drmOpenRender(int minor __attribute__((unused))) { return open_device(); }
+
+EXPORT int drmClose(int fd) { return close(fd); }
+
+EXPORT int amdgpu_device_initialize(int fd, uint32_t *major, uint32_t *minor, int **handle) {
+    if (!(*handle = malloc(sizeof fd))) return -ENOMEM;
+    **handle = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    *major = 3;
+    *minor = 57;
+    return 0;
+}
+
+// The descriptor stays open: the runtime goes on using what amdgpu_device_get_fd gave it.
+EXPORT int amdgpu_device_deinitialize(int *handle) {
+    free(handle);
+    return 0;
+}
+
+EXPORT int amdgpu_device_get_fd(int *handle) { return *handle; }
+
+EXPORT const char *amdgpu_get_marketing_name(int *handle __attribute__((unused))) { return "gpudiag virtual GPU"; }
+
+EXPORT int amdgpu_query_gpu_info(int *handle __attribute__((unused)), uint32_t info[static 104]) {
+    memset(info, 0, 104 * sizeof *info);
+    info[3] = 141;      // family_id: AMDGPU_FAMILY_AI
+    info[18] = 100000;  // gpu_counter_freq, in kHz
+    return 0;
+}
+
+// For the driver process: Python has no atomic operation on shared memory.
+EXPORT void gpudiag_atomic_add(int64_t *address, int64_t amount) { __atomic_fetch_add(address, amount, __ATOMIC_SEQ_CST); }
