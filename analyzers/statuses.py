@@ -174,7 +174,7 @@ _CALL: dict[int, _Reading] = {
     ),
     401: _failed(
         "the object is in the wrong state for this call",
-        "Check the order of calls; from a launch on AMD, check that the code matches the GPU and that PCIe atomics work.",
+        "Check the order of calls; for a launch on AMD, check the architecture and that PCIe atomics work.",
     ),
     500: _failed("no symbol has that name", 'Use the mangled name, or declare the kernel extern "C".'),
     600: _harmless("the work has not finished yet"),
@@ -186,7 +186,7 @@ _CALL: dict[int, _Reading] = {
     704: _harmless("peer access was already enabled"),
     719: _failed(
         "a launch failed, with no reason given",
-        "Compare the block with the kernel's __launch_bounds__, then look for an assertion or a fault in earlier launches.",
+        "Compare the block with the kernel's __launch_bounds__, then look for an earlier assertion or fault.",
     ),
     720: ("launch-refused", "a cooperative launch has more blocks than can run at once", "Size the grid by occupancy."),
     801: _failed("this GPU or driver does not support the operation", "Query the device's attributes before using it."),
