@@ -1,0 +1,160 @@
+"""Work-groups that run together, and the order in which their waves take turns.
+
+The waves with the lowest program counter go first. Those that jumped ahead then wait where the paths meet, and go on
+as one set again. Waves that loop for long are parked, since they may be waiting for the others.
+"""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpudiag.emulator.launch import lay_out
+from gpudiag.emulator.memory import Array, Region
+from gpudiag.emulator.spaces import LDS_GRANULE, SCRATCH_GRANULE
+from gpudiag.emulator.stops import Halt
+from gpudiag.emulator.unknown import Dependent
+from gpudiag.emulator.waves import LANES, Event, Waves
+
+if TYPE_CHECKING:
+    from gpudiag.emulator.run import Run
+
+_STEPS_PER_TURN = range(64)
+_LOOPS_BEFORE_PARKING = 64
+_NOWHERE = 1 << 64
+
+Queue = dict[int, Waves]  # by program counter
+
+
+def _zeros(size: int) -> Region:
+    return Region(0, size, np.zeros(size, np.uint8))
+
+
+class Batch:
+    def __init__(self, run: "Run", first_group: int, groups: int) -> None:
+        launch = run.launch
+        self.run = run
+        self.groups = groups
+        self.layout = lay_out(launch.grid, launch.workgroup, first_group, groups)
+        self.size = self.live = len(self.layout.rows)
+        self.lds_stride = launch.lds_size + -launch.lds_size % LDS_GRANULE
+        self.scratch_stride = launch.scratch_size + -launch.scratch_size % SCRATCH_GRANULE
+        self.scalars: dict[int, Array] = {}
+        self.vectors: dict[int, Array] = {}
+        self.turns = 0
+        self.asleep = False  # every wave that could run is in s_sleep
+        self._loops = 0
+        self._parked: Queue = {}
+        self._at_barrier: Queue = {}
+        waves = Waves(self, self.layout.rows, launch.entry)
+        launch.set_registers(waves, self.layout)
+        self._ready: Queue = {launch.entry: waves}
+        self._last: Waves | None = None
+
+    @cached_property
+    def lds(self) -> Region:
+        return _zeros(self.groups * self.lds_stride)
+
+    @cached_property
+    def scratch(self) -> Region:
+        return _zeros(self.size * LANES * self.scratch_stride)
+
+    def where(self) -> int:
+        return min(self._ready or self._parked or self._at_barrier)
+
+    def take_turn(self) -> None:
+        """Run the hindmost waves until they reach others or need the scheduler."""
+        if not self._ready:
+            self._wake()
+        self.turns += 1
+        pc = min(self._ready)
+        w = self._ready.pop(pc)
+        limit = min(self._ready, default=_NOWHERE)
+        if w is not self._last:
+            w.refresh()
+            self._last = w
+        steps, event = self.run.steps, None
+        try:
+            for _ in _STEPS_PER_TURN:
+                operation, w.pc, _instruction = steps.get(pc) or self.run.decode(pc)
+                event = operation(w)
+                if event is not None or w.pc >= limit:
+                    break
+                pc = w.pc
+        except Dependent as dependent:
+            self._set_aside(w, pc, dependent)
+        except Halt as halt:
+            self._describe(halt, w, pc)
+            raise
+        else:
+            self._schedule(w, event, pc)
+
+    def _schedule(self, w: Waves, event: Event | None, pc: int) -> None:
+        self.asleep = event is Event.SLEEP and not self._ready
+        if event is Event.END:
+            self.live -= w.count
+        elif event is Event.DIVERGE:
+            w.save()
+            targets = w.pc.ravel()
+            for target in set(targets.tolist()):
+                queue = self._queue_after_loop() if target <= pc else self._ready
+                self._enqueue(queue, Waves(self, w.rows[targets == target], target))
+        elif event is Event.BARRIER and w.count < self.live:
+            self._enqueue(self._at_barrier, w)
+        elif event is Event.SLEEP:
+            self._enqueue(self._parked, w)
+        else:
+            self._enqueue(self._queue_after_loop() if event is Event.LOOP else self._ready, w)
+
+    def _queue_after_loop(self) -> Queue:
+        self._loops += 1
+        return self._ready if self._loops % _LOOPS_BEFORE_PARKING else self._parked
+
+    def _enqueue(self, queue: Queue, w: Waves) -> None:
+        if other := queue.get(w.pc):
+            w.save()
+            other.save()
+            w = Waves(self, np.sort(np.concatenate([w.rows, other.rows])), w.pc)
+        queue[w.pc] = w
+
+    def _wake(self) -> None:
+        """Resume the parked waves, and every work-group whose live waves are all at a barrier."""
+        self._ready, self._parked = self._parked, {}
+        if not self._at_barrier:
+            return
+        group_of_wave = self.layout.group_of_wave
+        busy = np.zeros(self.groups, bool)
+        for w in self._ready.values():
+            busy[group_of_wave[w.rows]] = True
+        waiting, self._at_barrier = self._at_barrier, {}
+        for w in waiting.values():
+            held = busy[group_of_wave[w.rows]]
+            if held.all() or not held.any():
+                self._enqueue(self._at_barrier if held[0] else self._ready, w)
+            else:
+                w.save()
+                self._enqueue(self._at_barrier, Waves(self, w.rows[held], w.pc))
+                self._enqueue(self._ready, Waves(self, w.rows[~held], w.pc))
+
+    def _set_aside(self, w: Waves, pc: int, dependent: Dependent) -> None:
+        """End the waves whose next move is unknown. The others try the instruction again."""
+        self._describe(dependent, w, pc)
+        self.run.undecided = self.run.undecided or dependent.stop
+        rest = w.rows[~dependent.waves]
+        self.live -= w.count - len(rest)
+        if len(rest):
+            w.save()
+            self._enqueue(self._ready, Waves(self, rest, pc))
+
+    def _describe(self, halt: Halt, w: Waves, pc: int) -> None:
+        stop, position = halt.stop, halt.position
+        if position is None:
+            active = w.active()
+            position = 0 if active is None or not len(active) else int(active[0])
+        row, stop.lane = int(w.rows[position // LANES]), position % LANES
+        stop.pc = pc
+        stop.instruction = self.run.steps[pc].instruction.text if pc in self.run.steps else ""
+        x, y, z = (id_ if type(id_) is int else int(id_[row, 0]) for id_ in self.layout.group_ids)
+        stop.workgroup = x, y, z
+        x, y, z = (int(id_[row % len(id_), stop.lane]) for id_ in self.layout.item_ids)
+        stop.workitem = x, y, z

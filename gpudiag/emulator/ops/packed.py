@@ -1,0 +1,93 @@
+"""Instructions that work on two values in each lane, or mix 16-bit and 32-bit floats."""
+
+from functools import partial
+
+from gpudiag.emulator.instruction import Instruction, register_number
+from gpudiag.emulator.ops import Builder, floating, integer
+from gpudiag.emulator.ops.fused import fma32
+from gpudiag.emulator.ops.vector import TYPES, Function, Op, Reader, flush, output_modifiers, result, source, then
+from gpudiag.emulator.waves import F32, U16, U32, Operation, Waves
+
+
+def _half(ins: Instruction, operand: str, kind: str, high: int, negated: int) -> Reader:
+    if kind.endswith("16"):
+        read = source(ins, operand, kind, (16 * high, 16))
+    elif register_number(operand) is None:
+        read = source(ins, "0" if high else operand, kind)
+    else:
+        read = source(ins, _nth_register(operand, high), kind)
+    return then(read, lambda value: -value) if negated else read
+
+
+def _nth_register(operand: str, index: int) -> str:
+    if "[" not in operand:
+        return operand + ("_lo", "_hi")[index]
+    file, _, numbers = operand.partition("[")
+    return f"{file}{int(numbers.partition(':')[0]) + index}"
+
+
+def _packed(op: Op, ins: Instruction) -> Operation:
+    kind = op.signature.split()[0]
+    dtype = TYPES[kind]
+    operands = ins.operands[1:] + ins.operands[:1] * op.signature.count("old")
+    sides = [(ins.bits("op_sel"), ins.bits("neg_lo")), (ins.bits("op_sel_hi", 1), ins.bits("neg_hi"))]
+    readers = [
+        [_half(ins, operand, kind, high[n], negated[n]) for n, operand in enumerate(operands)]
+        for high, negated in sides
+    ]
+    function = output_modifiers(ins, op.function, [kind])
+    registers = ins.vgprs(ins.operands[0], dtype.itemsize // 2, written=True)
+
+    def run(w: Waves) -> None:
+        low, high = (function(*[read(w) for read in side]).astype(dtype, copy=False) for side in readers)
+        if dtype.itemsize == 2:
+            w.write(registers[0], low.view(U16) | high.view(U16).astype(U32) << 16)
+        else:
+            for register, value in zip(registers, (low, high), strict=True):
+                w.write(register, (flush(value) if w.flushes else value).view(U32))
+
+    return run
+
+
+def _move_pair(ins: Instruction) -> Operation:
+    ins.bits("op_sel_hi")
+    halves = ins.bits("op_sel")
+    readers = [_half(ins, operand, "u32", halves[n], 0) for n, operand in enumerate(ins.operands[1:])]
+    registers = ins.vgprs(ins.operands[0], 2, written=True)
+
+    def run(w: Waves) -> None:
+        for register, value in zip(registers, [read(w) for read in readers], strict=True):
+            w.write(register, value)
+
+    return run
+
+
+def _mixed(function: Function, result_half: int | None, ins: Instruction) -> Operation:
+    """op_sel_hi says which sources are 16-bit, and op_sel which half they are."""
+    narrow, high = ins.bits("op_sel_hi"), ins.bits("op_sel")
+    readers = [
+        then(source(ins, operand, "f16", (16 * high[n], 16)), lambda value: value.astype(F32))
+        if narrow[n]
+        else source(ins, operand, "f32")
+        for n, operand in enumerate(ins.operands[1:])
+    ]
+    function = output_modifiers(ins, function, ["f32"])
+    write = result(ins, "f32") if result_half is None else result(ins, "f16", (16 * result_half, 16), "UNUSED_PRESERVE")
+    return lambda w: write(w, function(*[read(w) for read in readers]))
+
+
+_SINGLE = integer.BUILDERS | floating.BUILDERS
+_PAIRED = (
+    "add_u16 sub_u16 add_i16 sub_i16 mul_lo_u16 mad_u16 mad_i16 min_u16 max_u16 min_i16 max_i16 "
+    "lshlrev_b16 lshrrev_b16 ashrrev_i16 add_f16 mul_f16 fma_f16 fmac_f16 min_f16 max_f16 add_f32 mul_f32 fma_f32"
+)
+
+BUILDERS: dict[str, Builder] = {
+    **{f"v_pk_{name}": partial(_packed, _SINGLE[f"v_{name}"]) for name in _PAIRED.split()},
+    "v_pk_mov_b32": _move_pair,
+    **{
+        f"v_{name}_{form}": partial(_mixed, function, half)
+        for name, function in (("fma", fma32), ("mad", floating.unfused))
+        for form, half in (("mix_f32", None), ("mixlo_f16", 0), ("mixhi_f16", 1))
+    },
+}

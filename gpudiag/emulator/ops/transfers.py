@@ -1,0 +1,184 @@
+"""Loads and stores."""
+
+import struct
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gpudiag.emulator.instruction import Instruction, join
+from gpudiag.emulator.memory import WORDS, Array
+from gpudiag.emulator.ops import Builder, addressing
+from gpudiag.emulator.spaces import Access, Part
+from gpudiag.emulator.stops import Halt, Stop, Unsupported
+from gpudiag.emulator.waves import I64, LANES, M64, U32, U64, Operation, Scalar, Waves, collapse
+
+
+def assemble(w: Waves, parts: list[Part], pieces: list[Array], dtype: np.dtype[np.generic]) -> Array:
+    """Each part's values in its own lanes, and zero in the rest."""
+    if len(parts) == 1 and parts[0].positions is None:
+        return pieces[0].reshape(-1, LANES)
+    whole = np.zeros(w.count * LANES, dtype)
+    for part, piece in zip(parts, pieces, strict=True):
+        whole[part.positions] = piece
+    return whole.reshape(-1, LANES)
+
+
+def _gather(w: Waves, parts: list[Part], size: int, skip: int = 0) -> Array:
+    pieces = [region.gather(offsets + skip if skip else offsets, size) for region, offsets, _ in parts]
+    return assemble(w, parts, pieces, WORDS[size])
+
+
+def _scatter(w: Waves, parts: list[Part], value: Array, skip: int = 0) -> None:
+    for region, offsets, positions in parts:
+        region.scatter(offsets + skip if skip else offsets, w.at(value, positions))
+
+
+Transfer = Callable[[Waves, list[Part]], None]
+
+
+def _loader(registers: range, size: int, signed: bool = False, half: str = "") -> Transfer:
+    """`half` is "d16" or "d16_hi" where only that half of the register is loaded."""
+    first = registers[0]
+
+    def load_narrow(w: Waves, parts: list[Part]) -> None:
+        value = _gather(w, parts, size)
+        value = (value.view(f"i{size}") if signed else value).astype(U32)
+        if half:
+            value = w.v[first] & 0xFFFF | value << 16 if half == "d16_hi" else w.v[first] & 0xFFFF0000 | value & 0xFFFF
+        w.write(first, value)
+
+    def load_pair(w: Waves, parts: list[Part]) -> None:
+        value = _gather(w, parts, 8)  # in one piece, since the host may be writing it
+        w.write(first, value.astype(U32))
+        w.write(first + 1, (value >> 32).astype(U32))
+
+    def load_dwords(w: Waves, parts: list[Part]) -> None:
+        for index, register in enumerate(registers):
+            w.write(register, _gather(w, parts, 4, 4 * index))
+
+    return load_narrow if size < 4 else load_pair if size == 8 else load_dwords
+
+
+def _storer(registers: range, size: int, half: str = "") -> Transfer:
+    first = registers[0]
+
+    def store(w: Waves, parts: list[Part]) -> None:
+        if size < 4:
+            _scatter(w, parts, (w.v[first] >> 16 if half else w.v[first]).astype(WORDS[size]))
+        elif size == 8:
+            _scatter(w, parts, join(w.v[first], w.v[first + 1]))
+        else:
+            for index, register in enumerate(registers):
+                _scatter(w, parts, w.v[register], 4 * index)
+
+    return store
+
+
+def locator(ins: Instruction, operands: list[str], size: int, write: bool) -> addressing.Locate:
+    """From an instruction's address operands, whatever its family."""
+    family = ins.name.partition("_")[0]
+    if family == "ds":
+        locate = addressing.lds(ins, operands[0], int(ins.modifier("offset", "0")), size, write)
+    else:
+        form = {"buffer": addressing.buffer, "scratch": addressing.scratch}.get(family, addressing.flat)
+        locate = form(ins, operands, size, write)
+    ins.steers()
+    return locate
+
+
+def _load(size: int, signed: bool, half: str, ins: Instruction) -> Operation:
+    if "lds" in ins.modifiers:
+        raise Unsupported
+    locate = locator(ins, ins.operands[1:], size, False)
+    load = _loader(ins.vgprs(ins.operands[0], -(-size // 4), written=True), size, signed, half)
+    if half:
+        ins.vgprs(ins.operands[0])
+    ins.accesses.append(Access(locate, size, True, False))
+    return lambda w: load(w, locate(w))
+
+
+def _store(size: int, half: str, ins: Instruction) -> Operation:
+    operands = list(ins.operands)
+    data = operands.pop(0 if ins.name.startswith("buffer") else 1)
+    locate = locator(ins, operands, size, True)
+    store = _storer(ins.vgprs(data, -(-size // 4)), size, half)
+    ins.accesses.append(Access(locate, size, False, True))
+    return lambda w: store(w, locate(w))
+
+
+def _two_in_lds(size: int, stride: int, write: bool, ins: Instruction) -> Operation:
+    address, count = ins.operands[0 if write else 1], size // 4
+    offsets = [int(ins.modifier(name, "0")) * size * stride for name in ("offset0", "offset1")]
+    locators = [addressing.lds(ins, address, offset, size, write) for offset in offsets]
+    ins.steers()
+    ins.accesses += [Access(locate, size, not write, write) for locate in locators]
+    if write:
+        transfers = [_storer(ins.vgprs(operand, count), size) for operand in ins.operands[1:]]
+    else:
+        registers = ins.vgprs(ins.operands[0], 2 * count, written=True)
+        transfers = [_loader(registers[:count], size), _loader(registers[count:], size)]
+
+    def run(w: Waves) -> None:
+        for transfer, parts in zip(transfers, [locate(w) for locate in locators], strict=True):
+            transfer(w, parts)
+
+    return run
+
+
+def _scalar_load(count: int, ins: Instruction) -> Operation:
+    """Only the first byte has to be in bounds: compilers widen these loads, past the end of the arguments too."""
+    base, offset = ins.scalar(ins.operands[1], U64), int(ins.modifier("offset", "0"), 0)
+    immediate = ins.operands[2][0] in "-0123456789"
+    register_offset = ins.scalar("0" if immediate else ins.operands[2])
+    offset = (offset + int(ins.operands[2], 0) if immediate else offset) & M64
+    ins.steers()
+    registers = ins.sgprs(ins.operands[0], count, written=True)
+    layout = struct.Struct(f"<{count}I")
+
+    def address(w: Waves) -> Scalar:
+        return collapse((base(w) + offset & M64) + register_offset(w) & M64 - 3)
+
+    def read(w: Waves, start: int, wave: int) -> tuple[int, ...]:
+        if data := w.batch.run.memory.read(start, layout.size):
+            return layout.unpack(data.ljust(layout.size, b"\0"))
+        raise Halt(Stop(kind="memory-fault", address=start, size=layout.size), wave * LANES)
+
+    def read_each(w: Waves, starts: Array) -> Array:
+        region = w.batch.run.memory.find(int(starts.min()))
+        if region and int(starts.max()) + layout.size <= region.end:
+            offsets = starts.view(I64) - region.base + np.arange(0, layout.size, 4)
+            return region.gather(offsets.ravel(), 4).reshape(-1, count).astype(U64)
+        return np.array([read(w, start, wave) for wave, start in enumerate(starts.ravel().tolist())], U64)
+
+    def run(w: Waves) -> None:
+        start = address(w)
+        if type(start) is int:
+            w.s.update(zip(registers, read(w, start, 0), strict=True))
+        else:
+            columns = read_each(w, start).T
+            w.s.update(zip(registers, (collapse(column[:, None].copy()) for column in columns), strict=True))
+
+    ins.scalar_address = address
+    return run
+
+
+_DWORDS = {"dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
+_HALVES = {"": "", "_d16": "d16", "_d16_hi": "d16_hi"}
+_LOADS = {"ubyte": 1, "sbyte": 1, "ushort": 2, "sshort": 2, "short": 2, **_DWORDS}
+_LDS_READS = {"u8": 1, "i8": 1, "u16": 2, "i16": 2, "b32": 4, "b64": 8, "b96": 12, "b128": 16}
+
+BUILDERS: dict[str, Builder] = {f"s_load_dword{f'x{n}' * (n > 1)}": partial(_scalar_load, n) for n in (1, 2, 4, 8, 16)}
+for _suffix, _half in _HALVES.items():
+    for _family in ("flat", "global", "scratch", "buffer"):
+        for _name, _size in _LOADS.items():
+            BUILDERS[f"{_family}_load_{_name}{_suffix}"] = partial(_load, _size, _name in ("sbyte", "sshort"), _half)
+        for _name, _size in {"byte": 1, "short": 2, **_DWORDS}.items():
+            BUILDERS[f"{_family}_store_{_name}{_suffix}"] = partial(_store, _size, _half)
+    for _name, _size in _LDS_READS.items():
+        BUILDERS[f"ds_read_{_name}{_suffix}"] = partial(_load, _size, _name[0] == "i", _half)
+        BUILDERS[f"ds_write_b{8 * _size}{_suffix}"] = partial(_store, _size, _half)
+for _size in (4, 8):
+    for _name, _stride in (("2", 1), ("2st64", 64)):
+        BUILDERS[f"ds_read{_name}_b{8 * _size}"] = partial(_two_in_lds, _size, _stride, False)
+        BUILDERS[f"ds_write{_name}_b{8 * _size}"] = partial(_two_in_lds, _size, _stride, True)

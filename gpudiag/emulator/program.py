@@ -1,0 +1,96 @@
+"""Decodes each instruction once, and keeps it for as long as the code in memory stays the same."""
+
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from gpudiag.codeobject.llvm import Disassembler
+from gpudiag.emulator.instruction import Instruction
+from gpudiag.emulator.memory import Memory
+from gpudiag.emulator.ops import Builder, atomics, control, floating, integer, lanes, packed, scalar, transfers
+from gpudiag.emulator.stops import Halt, Kind, Stop, Unsupported
+from gpudiag.emulator.waves import LANES, Operation, Waves
+
+BUILDERS: dict[str, Builder] = {}
+for _family in (scalar, control, integer, floating, packed, lanes, transfers, atomics):
+    BUILDERS.update(_family.BUILDERS)
+
+_LONGEST_INSTRUCTION = 8
+_CHUNK = 1024
+
+
+class Step(NamedTuple):
+    run: Operation
+    following: int
+    instruction: Instruction
+
+
+def _stopping(kind: Kind) -> Operation:
+    def run(w: Waves) -> None:
+        raise Halt(Stop(kind=kind))
+
+    return run
+
+
+@cache
+def _disassembler(processor: str) -> Disassembler:
+    return Disassembler(processor, LANES)
+
+
+@lru_cache(maxsize=1 << 16)
+def translate(text: str, code: bytes) -> tuple[Operation, Instruction]:
+    """Operations do not depend on their address, so equal instructions share one."""
+    instruction = Instruction(text, code)
+    try:
+        if instruction.name not in BUILDERS:
+            raise Unsupported
+        operation = BUILDERS[instruction.name](instruction)
+        instruction.check_understood()
+    except Unsupported:
+        return _stopping("unsupported"), Instruction(text, code)
+    return operation, instruction
+
+
+class Program:
+    """The instructions that one kernel has reached so far, by address."""
+
+    def __init__(self, processor: str) -> None:
+        self.processor = processor
+        self.steps: dict[int, Step] = {}
+        self._chunks: dict[int, bytes] = {}  # the code that they were decoded from
+
+    def is_current(self, memory: Memory) -> bool:
+        return all(memory.read(address, len(code)) == code for address, code in self._chunks.items())
+
+    def decode(self, memory: Memory, pc: int) -> Step:
+        region = memory.find(pc)
+        if not region:
+            raise Halt(Stop(kind="memory-fault", address=pc, size=4))
+        if not region.known:
+            raise Halt(Stop(kind="unknown-branch"))
+        start = max(pc - pc % _CHUNK, region.base)
+        if start not in self._chunks:
+            self._chunks[start] = region.read(start, _CHUNK + _LONGEST_INSTRUCTION)
+        code = self._chunks[start][pc - start :][:_LONGEST_INSTRUCTION]
+        if decoded := _disassembler(self.processor).decode(code, 0):
+            text, size = decoded
+            operation, instruction = translate(text, code[:size])
+        else:
+            size, operation = 4, _stopping("illegal-instruction")
+            instruction = Instruction(f".long {int.from_bytes(code[:4], 'little'):#010x}", code)
+        step = self.steps[pc] = Step(operation, pc + size, instruction)
+        return step
+
+
+@lru_cache(maxsize=1024)
+def _versions(processor: str, entry: int) -> list[Program]:
+    return []
+
+
+def program_at(memory: Memory, processor: str, entry: int) -> Program:
+    """Addresses are reused, and several processes may have different code at one, so the bytes decide."""
+    versions = _versions(processor, entry)
+    for program in versions:
+        if program.is_current(memory):
+            return program
+    versions[:] = [Program(processor), *versions[:3]]
+    return versions[0]
