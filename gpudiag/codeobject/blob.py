@@ -1,9 +1,14 @@
 """Bytes that know where they came from, so that every parse error names a file and an offset."""
 
+import mmap
+import os
 import struct
+from pathlib import Path
 from typing import Any
 
 from gpudiag.errors import GpudiagError
+
+_MAPPED_TOGETHER = 2 << 20  # a page fault also maps the page's neighbours
 
 
 class ParseError(GpudiagError):
@@ -45,6 +50,19 @@ class Blob:
 
     def starts_with(self, magic: bytes) -> bool:
         return self.data[: len(magic)] == magic
+
+    def release(self) -> None:
+        """Gives back the mapped pages here, so that a large file takes little memory. They can be read again."""
+        if isinstance(mapping := self.data.obj, mmap.mmap) and self.data:
+            start = self.base - self.base % _MAPPED_TOGETHER
+            mapping.madvise(mmap.MADV_DONTNEED, start, self.base + len(self) - start)
+
+
+def map_file(path: Path) -> Blob:
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size == 0:  # also a pipe
+            return Blob(file.read(1 << 30), str(path))
+        return Blob(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), str(path))
 
 
 def text_at(table: bytes, offset: int, limit: int = 1 << 16) -> str:

@@ -61,7 +61,7 @@ class Walker:
         data, shapes, depth = self._data, self._shapes, 0
         while True:
             start = at
-            code, at = (data[at], at + 1) if data[at] < 0x80 else _leb(data, at)
+            code, at = (data[at], at + 1) if data[at] < 0x80 else read_leb(data, at)
             if code:
                 shape = shapes.get(code) or self._shape(code)
                 yield start, depth, shape
@@ -93,11 +93,11 @@ def _skip(data: bytes, at: int, form: int) -> int:
         return data.index(0, at) + 1
     if size := _LENGTH_SIZES.get(form):
         return at + size + int.from_bytes(data[at : at + size], "little")
-    value, at = _leb(data, at)
+    value, at = read_leb(data, at)
     return at + value if form == _BLOCK else at
 
 
-def _leb(data: bytes, at: int) -> tuple[int, int]:
+def read_leb(data: bytes, at: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 140, 7):
         value |= (data[at] & 0x7F) << shift

@@ -6,6 +6,7 @@ pyelftools parses the section table. The header, segments, notes and symbols are
 
 import functools
 import struct
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_AMDGPU_HSA_KERNEL = 0, 1, 2, 10
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_RELA, _DT_RELASZ, _DT_STRSZ = 4, 5, 6, 7, 8, 10
 _SHN_LORESERVE, _SHN_XINDEX = 0xFF00, 0xFFFF
 _SECTION_HEADER_SIZE = 64
+_LONGEST_NAME = 1 << 16
 _SEGMENT, _SYMBOL, _RELOCATION = struct.Struct("<IIQQ8xQQ8x"), struct.Struct("<IBxHQQ"), struct.Struct("<QIIq")
 
 
@@ -105,7 +107,15 @@ class Elf:
         return [_section_header().parse(bytes(table[at : at + size])) for at in range(0, len(table), size)]
 
     def section(self, name: str) -> Section | None:
-        return next((section for section in self.sections if section.name == name), None)
+        return next((s for s in self.sections if s.name == name), None) if self._may_name(name) else None
+
+    def _may_name(self, name: str) -> bool:
+        """Most code objects have no DWARF and no bitcode, which shows without parsing their sections."""
+        if not self._sections_at or self._names_index == _SHN_XINDEX:
+            return True
+        header = self._sections_at + self._names_index * _SECTION_HEADER_SIZE
+        offset, size = self.blob.unpack("<24xQQ", header, "the section table")
+        return name.encode() in bytes(self.blob.part(offset, size, "the table of section names").data)
 
     def contents(self, section: Section) -> Blob:
         if section.type == "SHT_NOBITS":
@@ -152,6 +162,18 @@ class Elf:
         if table.link >= len(self.sections):
             raise self.blob.error("the symbol names are missing", table.offset)
         return self._read_symbols(self.contents(table), self.contents(self.sections[table.link]))
+
+    def function_names(self, addresses: list[int]) -> dict[int, str]:
+        """The function around each address. Reads no other names: a host library may have a million."""
+        tables = [section for kind in ("SHT_SYMTAB", "SHT_DYNSYM") for section in self.sections if section.type == kind]
+        if not tables or tables[0].link >= len(self.sections):
+            return {}
+        names, wanted, found = self.contents(self.sections[tables[0].link]), sorted(addresses), {}
+        for name_at, info, _, start, size in _rows(_SYMBOL, self.contents(tables[0])):
+            if info & 15 == STT_FUNC:
+                for address in wanted[bisect_left(wanted, start) : bisect_left(wanted, start + size)]:
+                    found[address] = name_at
+        return {address: text_at(bytes(names.data[at : at + _LONGEST_NAME]), 0) for address, at in found.items()}
 
     @functools.cached_property
     def _dynamic(self) -> dict[int, int]:

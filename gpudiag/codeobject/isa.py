@@ -31,11 +31,17 @@ def disassemble(code_object: CodeObject, kernel: Kernel) -> list[Instruction]:
     return next(functions(code_object, kernel))[1]
 
 
-def functions(code_object: CodeObject, kernel: Kernel) -> Iterator[tuple[str, list[Instruction]]]:
-    """The mangled name and code of the kernel, then of each function that it calls directly or through others."""
+def functions(
+    code_object: CodeObject, kernel: Kernel, seen: set[int] | None = None
+) -> Iterator[tuple[str, list[Instruction]]]:
+    """The mangled name and code of the kernel, then of each function that it calls directly or through others.
+
+    Callees whose address is in `seen` are left out, and the others are added to it.
+    """
     disassembler = Disassembler(code_object.processor, kernel.wavefront_size)
     pending = [(kernel.name, code_object.entry_address(kernel), code_object.extent(kernel)[1])]
-    seen = {pending[0][1]}
+    seen = set() if seen is None else seen
+    seen.add(pending[0][1])
     for name, start, end in pending:
         instructions = _decode(code_object, disassembler, start, end)
         yield name, instructions
@@ -76,11 +82,21 @@ def _computed_addresses(instructions: list[Instruction]) -> Iterator[int]:
 
 def isa_text(code_object: CodeObject, kernel: Kernel, *, source_text: bool = False, mark: int | None = None) -> str:
     """The kernel and its callees. Only `source_text` reads files, to quote each line; `mark` points at an address."""
-    lines = [f"; {code_object.target}, code object v{code_object.version}, wave{kernel.wavefront_size}"]
-    for name, instructions in functions(code_object, kernel):
-        lines += ["", f"; {printable(demangle(name))}", f"{printable(name)}:"]
-        lines += render(instructions, source_text=source_text, mark=mark)
-    return "\n".join(lines) + "\n"
+    heading = f"; {code_object.target} · code object v{code_object.version} · wave{kernel.wavefront_size}"
+    return "\n".join([heading, *isa_lines(code_object, kernel, source_text=source_text, mark=mark)]) + "\n"
+
+
+def isa_lines(
+    code_object: CodeObject,
+    kernel: Kernel,
+    *,
+    source_text: bool = False,
+    mark: int | None = None,
+    seen: set[int] | None = None,
+) -> Iterator[str]:
+    for name, instructions in functions(code_object, kernel, seen):
+        yield from ("", f"; {printable(demangle(name))}", f"{printable(name)}:")
+        yield from render(instructions, source_text=source_text, mark=mark)
 
 
 def render(instructions: Sequence[Instruction], *, source_text: bool = False, mark: int | None = None) -> Iterator[str]:

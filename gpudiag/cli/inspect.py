@@ -1,0 +1,38 @@
+import sys
+from pathlib import Path
+
+import click
+
+
+@click.command("inspect")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("-k", "--kernel", metavar="PATTERN", help="Show in full the kernels whose name contains or fits this.")
+@click.option("-t", "--target", metavar="GFX", help="Only code that runs on this GPU, such as gfx90a.")
+@click.option("--isa", is_flag=True, help="Disassemble, with branch labels and source lines.")
+@click.option("--ir", is_flag=True, help="Print the LLVM IR.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(file: Path, kernel: str | None, target: str | None, isa: bool, ir: bool, as_json: bool) -> None:
+    """List the kernels in a code object, bundle, executable, library, archive or directory.
+
+    \b
+      gpudiag inspect ./app
+      gpudiag inspect librocblas.so --target gfx90a --kernel 'gemv*float*'
+      gpudiag inspect kernel.hsaco --kernel saxpy --isa
+
+    In the list, `arguments` gives each argument's size in bytes, or p for a pointer.
+    """
+    from gpudiag.codeobject.inspection import Inspection
+    from gpudiag.errors import GpudiagError
+    from gpudiag.text import printable
+
+    def complain(error: GpudiagError) -> None:
+        sys.stdout.flush()
+        print(f"gpudiag: {printable(str(error))}", file=sys.stderr)
+
+    inspection = Inspection(file, kernel, target, isa=isa, ir=ir, on_error=complain)
+    if as_json:
+        sys.stdout.buffer.writelines(inspection.json())
+    else:
+        sys.stdout.writelines(inspection.text())
+    if inspection.errors:
+        sys.exit(GpudiagError.exit_status)

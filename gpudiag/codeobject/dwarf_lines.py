@@ -1,0 +1,123 @@
+"""DWARF line tables.
+
+pyelftools reads the header. Its line program runs at 80,000 rows a second, which is many seconds for a template
+library, so the rows are decoded here.
+"""
+
+import bisect
+import posixpath
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from gpudiag.codeobject.dwarf_walk import read_leb
+
+_COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
+_END_SEQUENCE, _SET_ADDRESS = 1, 2
+_Row = tuple[int, int, int]  # address, file, line
+
+
+class LineTable:
+    def __init__(self, sequences: list[list[_Row]], files: list[str]) -> None:
+        # The linker moves discarded code to address 0.
+        self._sequences = sorted((rows for rows in sequences if rows[0][0]), key=lambda rows: rows[0][0])
+        self._starts = [rows[0][0] for rows in self._sequences]
+        self._files = files
+
+    def source_at(self, address: int) -> str | None:
+        index = bisect.bisect_right(self._starts, address)
+        if not index or address >= (rows := self._sequences[index - 1])[-1][0]:
+            return None
+        _, file, line = rows[bisect.bisect_left(rows, (address + 1,)) - 1]
+        return f"{self._files[file]}:{line}" if line > 0 and file < len(self._files) else None
+
+
+class UnitLines:
+    """A compilation unit's line table, which is read only if the unit covers an address that is asked for."""
+
+    def __init__(self, unit: Any) -> None:
+        self._unit = unit
+
+    def covers(self, address: int) -> bool:
+        return self._spans is None or any(start <= address < end for start, end in self._spans)
+
+    @cached_property
+    def _spans(self) -> list[tuple[int, int]] | None:
+        """None where the unit does not say."""
+        try:
+            return list(self._read_spans()) if self._unit.size < self._unit.dwarfinfo.debug_info_sec.size else None
+        except Exception:  # pyelftools reports damage with exceptions of every kind
+            return None
+
+    def _read_spans(self) -> Iterator[tuple[int, int]]:
+        attributes = self._unit.get_top_DIE().attributes
+        base = int(attributes["DW_AT_low_pc"].value) if "DW_AT_low_pc" in attributes else 0
+        if high := attributes.get("DW_AT_high_pc"):
+            yield base, high.value + (0 if high.form.startswith("DW_FORM_addr") else base)
+        elif ranges := attributes.get("DW_AT_ranges"):
+            for entry in self._unit.dwarfinfo.range_lists().get_range_list_at_offset(ranges.value, self._unit):
+                if hasattr(entry, "base_address"):
+                    base = entry.base_address
+                else:
+                    offset = 0 if entry.is_absolute else base
+                    yield offset + entry.begin_offset, offset + entry.end_offset
+
+    @cached_property
+    def lines(self) -> LineTable:
+        try:
+            program = self._unit.dwarfinfo.line_program_for_CU(self._unit)
+            code = program.stream.getvalue()[program.program_start_offset : program.program_end_offset]
+            return LineTable(list(_sequences(code, program.header)), self._file_names(program.header))
+        except Exception:
+            return LineTable([], [])
+
+    def _file_names(self, header: Any) -> list[str]:
+        unnumbered = [b""] * (header.version < 5)  # before DWARF 5, files and directories count from 1
+        folders = [*unnumbered, *(header.include_directory or ())]
+        if header.version < 5 and (attribute := self._unit.get_top_DIE().attributes.get("DW_AT_comp_dir")):
+            folders[0] = attribute.value
+        folders[1:] = [posixpath.join(folders[0], folder) for folder in folders[1:]]
+        paths = [posixpath.join(folders[file.dir_index], file.name) for file in header.file_entry]
+        return [posixpath.normpath(path).decode(errors="replace") for path in unnumbered + paths]
+
+
+def _sequences(code: bytes, header: Any) -> Iterator[list[_Row]]:
+    """Runs a line program. The last row of each sequence marks its end."""
+    first_special, step = header.opcode_base, header.minimum_instruction_length
+    specials = [divmod(opcode - first_special, header.line_range) for opcode in range(256)]
+    advances = [(operations * step, header.line_base + lines) for operations, lines in specials]
+    operand_counts = [0, *header.standard_opcode_lengths]
+    rows: list[_Row] = []
+    at, address, file, line = 0, 0, 1, 1
+    while at < len(code):
+        opcode = code[at]
+        at += 1
+        if opcode >= first_special:
+            address += advances[opcode][0]
+            line += advances[opcode][1]
+            rows.append((address, file, line))
+        elif opcode == _COPY:
+            rows.append((address, file, line))
+        elif opcode == _CONST_ADD_PC:
+            address += advances[255][0]
+        elif opcode == _FIXED_ADVANCE_PC:
+            address += code[at] | code[at + 1] << 8
+            at += 2
+        elif opcode:
+            for _ in range(operand_counts[opcode]):
+                start = at
+                value, at = (code[at], at + 1) if code[at] < 0x80 else read_leb(code, at)
+                if opcode == _ADVANCE_LINE:
+                    line += value - ((code[at - 1] & 0x40) << 7 * (at - start) - 6)
+                elif opcode == _SET_FILE:
+                    file = value
+                elif opcode == _ADVANCE_PC:
+                    address += value * step
+        else:
+            length, at = read_leb(code, at)
+            if code[at] == _SET_ADDRESS:
+                address = int.from_bytes(code[at + 1 : at + length][:8], "little")
+            elif code[at] == _END_SEQUENCE:
+                yield [*rows, (address, file, 0)]
+                rows, address, file, line = [], 0, 1, 1
+            at += length
