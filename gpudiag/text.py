@@ -12,6 +12,11 @@ def printable(text: str) -> str:
     return text if text.isprintable() else text.translate(_ESCAPES)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, but line ends and tabs stay."""
+    return "\n".join(printable(line.removesuffix("\r").expandtabs()) for line in text.split("\n"))
+
+
 def byte_size(size: int) -> str:
     """`48 B`, `14.9 KiB`, `64 KiB`."""
     amount = float(size)
@@ -30,3 +35,8 @@ def shape(sizes: Iterable[int]) -> str:
 def counted(count: int, noun: str, plural: str = "") -> str:
     """`1 kernel`, `2,048 kernels`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(items: list[str]) -> str:
+    """`a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -178,9 +178,8 @@ class _Scanner:
             yield from self.visit(contents, depth, expected=False)
         elif section.name == ".rocm_kpack_ref" and contents and self._path:
             yield from self._split_off(contents, self._path, depth)
-        elif section.type == "SHT_PROGBITS" and section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) == elf.SHF_ALLOC:
-            if not section.name.startswith((".eh_frame", ".gcc_except_table", ".nv")):
-                yield from self._embedded(contents, depth)
+        elif _is_data(section):
+            yield from self._embedded(contents, depth)
 
     def _embedded(self, blob: Blob, depth: int) -> Generator[Found, None, bool]:
         """Code objects and bundles kept as plain data. A magic number that leads nowhere is just a string."""
@@ -216,6 +215,11 @@ class _Scanner:
             raise section.error(f"its GPU code is in kpack archives that are not at {', '.join(beside)[:400]}")
         for blob in blobs:
             yield from _Scanner(len(blob), None)._kpack(blob, depth, reference.kernel_name)
+
+
+def _is_data(section: elf.Section) -> bool:
+    loaded = section.type == "SHT_PROGBITS" and section.flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) == elf.SHF_ALLOC
+    return loaded and not section.name.startswith((".eh_frame", ".gcc_except_table", ".nv"))
 
 
 def _within(found: Found, member: str) -> Found:

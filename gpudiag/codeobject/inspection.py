@@ -17,7 +17,7 @@ from gpudiag.codeobject.ir import IrModule, embedded_modules
 from gpudiag.codeobject.names import demangle
 from gpudiag.codeobject.targets import runs_on
 from gpudiag.errors import GpudiagError
-from gpudiag.text import printable
+from gpudiag.text import printable, printable_lines
 
 if TYPE_CHECKING:
     from gpudiag.codeobject.ir_search import IrFinder
@@ -158,8 +158,7 @@ class Inspection:
         text = module.text
         if self._matches:
             text = "\n".join(module.definition(name) for name in filter(self._matches, module.summary.kernels))
-        lines = text if text.replace("\n", "").isprintable() else "\n".join(map(printable, text.split("\n")))
-        return f"; {listing.ir_heading(module)}{lines}"
+        return f"; {listing.ir_heading(module)}{printable_lines(text)}"
 
     def _code_object_json(self, code: CodeObject) -> dict[str, Any]:
         kernels = self._kernels(code)

@@ -19,7 +19,7 @@ from gpudiag.codeobject.ir import IrModule, is_ir_text
 from gpudiag.errors import GpudiagError
 
 HOW_TO_MAKE_IR = (
-    "compile with `-Xarch_device -fembed-bitcode` or `--save-temps`; "
+    "compile with `-Xclang -fembed-bitcode=bitcode` or `--save-temps`; "
     "for kernels compiled at run time (hiprtc, XLA), record with `gpudiag run --ir`"
 )
 # What follows the stem of a binary in the names of its IR: clang, LTO, XLA, then Triton's stages.
@@ -35,6 +35,7 @@ class IrFinder:
     def __init__(self, variables: Mapping[str, str], folders: Iterable[Path] = (), since: float = 0.0) -> None:
         self._variables, self._folders, self._since = variables, list(folders), since
         self._temporary = Path(variables.get("TMPDIR") or tempfile.gettempdir())
+        self._known_signatures: dict[Path, dict[str, int] | None] = {}
 
     def files(self, code: CodeObject) -> list[Path]:
         if found := self.triton_files(code):
@@ -54,11 +55,8 @@ class IrFinder:
         if not may_be_triton(code):
             return []
         name = code.kernels[0].name[:150]
-        for folder in self._triton_folders:
-            if os.path.exists(binary := f"{folder}/{name}.hsaco") and _holds(Path(binary), code.data):  # noqa: PTH110
-                if found := _beside(Path(binary)):
-                    return found
-        return []
+        binaries = filter(os.path.exists, (f"{folder}/{name}.hsaco" for folder in self._triton_folders))
+        return next(filter(None, (_beside(path) for path in map(Path, binaries) if _holds(path, code.data))), [])
 
     @cached_property
     def _triton_folders(self) -> list[str]:
@@ -118,10 +116,6 @@ class IrFinder:
             module = IrModule(Blob(_read(dump) if recent else b"", str(dump)))
             self._known_signatures[dump] = module.parameter_counts() or None
         return self._known_signatures[dump]
-
-    @cached_property
-    def _known_signatures(self) -> dict[Path, dict[str, int] | None]:
-        return {}
 
 
 def may_be_triton(code: CodeObject) -> bool:

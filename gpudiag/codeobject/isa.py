@@ -13,7 +13,8 @@ from gpudiag.codeobject.names import demangle
 from gpudiag.text import printable
 
 _BRANCHES = ("s_branch", "s_cbranch", "s_call_b64", "s_subvector_loop")
-_ADD_TO_PC = re.compile(r"s_add_(?:co_)?u32 s\d+, s\d+, (0x[0-9a-f]+|-?\d+)")
+_ADD_TO_PC = re.compile(r"s_add_(?:co_)?u32 s\d+, s\d+, (?:lit\()?(0x[0-9a-f]+)\)?")
+_LITERAL = 0xFF  # a linker fills in literals that would fit an inline constant; llvm-objdump marks them `lit`
 _LARGEST_SOURCE = 16 << 20
 
 
@@ -54,10 +55,13 @@ def functions(
 
 def _decode(code_object: CodeObject, disassembler: Disassembler, start: int, end: int) -> list[Instruction]:
     code, at = code_object.read(start, end - start), 0
+    padding = len(code.rstrip(b"\0"))  # the linker's, after a function that states no size
     debug_info = code_object.debug_info
     by_address = {}
-    while at + 4 <= len(code):
+    while at < padding and at + 4 <= len(code):
         text, size = disassembler.decode(code, at) or (f".long {int.from_bytes(code[at : at + 4], 'little'):#010x}", 4)
+        if size == 8 and code[at + 1] == _LITERAL and text.startswith("s_add") and "0x" not in text:
+            text = f"{text.rpartition(' ')[0]} lit({int.from_bytes(code[at + 4 : at + 8], 'little'):#x})"
         instruction = by_address[start + at] = Instruction(start + at, size, text)
         if debug_info:
             instruction.source = debug_info.source_at(start + at)

@@ -13,6 +13,7 @@ from gpudiag.errors import GpudiagError
 # LLVM exits when it is given a processor that it cannot disassemble, so only these reach it.
 _PROCESSORS = {name: name for name in [*ARCHITECTURES, "gfx1250", "gfx1251"]} | {"gfx940": "gfx942", "gfx941": "gfx942"}
 _LONGEST_INSTRUCTION = 20
+_ZERO_OPERAND = 0x80
 
 
 class LlvmMissingError(GpudiagError):
@@ -55,8 +56,8 @@ class Disassembler:
         if name is None:
             raise GpudiagError(f"LLVM cannot disassemble code for {processor}")
         limits = architecture(name)
-        self._has_two_sizes = limits is not None and len(limits.wavefront_sizes) > 1
-        features = b"+wavefrontsize64" if self._has_two_sizes and wavefront_size == 64 else b""
+        features = b"+wavefrontsize64" if limits and limits.generation >= 10 and wavefront_size == 64 else b""
+        self._vop3 = 0x34 if limits and limits.generation < 10 else 0x35
         llvm = _disassembler_api()
         self._context = llvm.LLVMCreateDisasmCPUFeatures(
             b"amdgcn-amd-amdhsa", name.encode(), features, None, 0, None, None
@@ -68,12 +69,24 @@ class Disassembler:
     def decode(self, data: bytes | bytearray | memoryview, offset: int = 0) -> tuple[str, int] | None:
         """The text and size of the instruction at `offset`; None where the bytes are not one."""
         code = bytes(data[offset : offset + _LONGEST_INSTRUCTION])
-        decoded = self._decode(code)
-        if decoded is None and self._has_two_sizes:
-            # Older compilers leave the unused destination of v_cmpx_*_e64 at 0, where the C API insists on exec.
-            retried = self._decode(b"\x7e" + code[1:])
-            return retried if retried and retried[0].startswith("v_cmpx") else None
-        return decoded
+        return self._decode(code) or self._decode_with_usual_filler(code)
+
+    def _decode_with_usual_filler(self, code: bytes) -> tuple[str, int] | None:
+        """Compilers differ in what they put in an instruction's unused fields, and the C API takes only its own."""
+        word = int.from_bytes(code[:8], "little")
+        if len(code) < 8 or word >> 26 & 0x3F != self._vop3:
+            return None
+        for unused in (3, 2, 1):  # from this source on; newer compilers write the constant 0 there, not s0
+            filler = sum(_ZERO_OPERAND << 32 + 9 * source for source in range(unused, 3))
+            if word & filler != filler:
+                break
+            plain = (word ^ filler).to_bytes(8, "little") + code[8:]
+            if decoded := self._decode(plain):
+                return decoded
+            # Older compilers leave the unused destination of v_cmpx at 0, not at exec.
+            if (decoded := self._decode(b"\x7e" + plain[1:])) and decoded[0].startswith("v_cmpx"):
+                return decoded
+        return None
 
     def _decode(self, code: bytes) -> tuple[str, int] | None:
         size = self._disassemble(self._context, code, len(code), 0, self._text, len(self._text))

@@ -1,29 +1,36 @@
 """A program that turns the bitcode on its input into IR text, within limits of memory and time."""
 
 import ctypes
+import re
 import resource
 import sys
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 
 from gpudiag.codeobject.llvm import library
 
+_UNABBREVIATED = "(1100?)"  # 3, in the four bits of a module's metadata or the three of a function's
+# A number, a small one, zero, and DW_TAG_base_type or DW_TAG_unspecified_type.
+_OPERANDS = {"n": "(?:[01]{5}1){0,12}[01]{5}0", "s": "[01]{2}0000", "0": "000000", "t": "(?:00100|11011)1100000"}
+# LLVM 22.1 added a last operand to DICompileUnit and DIBasicType. Where it is 0, it can be padding of the one before.
+_GROWN_RECORDS = {20: "snnnsn0nsnn0nnnnssssnn", 15: "stnnnnnn"}
 
-def _as_record(text: bytes) -> int:
-    """The bits of a string in an unabbreviated record: each character is two 6-bit groups."""
-    return sum((character & 31 | 32 | character >> 5 << 6) << 12 * index for index, character in enumerate(text))
+
+def _bits(*numbers: int) -> str:
+    """Operands of an unabbreviated record, lowest bit first: groups of five bits and a bit that says "more"."""
+    groups = (f"{n % 32:05b}"[::-1] + (f"1{_bits(n >> 5)}" if n >= 32 else "0") for n in numbers)
+    return "".join(groups)
 
 
-def _mend_layout(bitcode: bytes) -> bytes:
-    """LLVM's upgrade garbles the data layout of ROCm 2's bitcode, unless its last two parts change places."""
-    old, new = b"-A5-ni:7", b"-ni:7-A5"
-    head, mask = int.from_bytes(bitcode[:16384], "little"), (1 << 12 * len(old)) - 1
-    wanted = _as_record(old)
-    for shift in range(8):
-        shifted = (head >> shift).to_bytes(16384, "little")
-        if (at := shifted.find(wanted.to_bytes(mask.bit_length() // 8, "little"))) >= 0:
-            head ^= (wanted ^ _as_record(new)) << 8 * at + shift
-            return head.to_bytes(min(len(bitcode), 16384), "little") + bitcode[16384:]
-    return bitcode
+def _mend(bitcode: bytes) -> bytes:
+    """Rewrites, at the same length and with the same meaning, the records that this LLVM refuses."""
+    bits = f"{int.from_bytes(bitcode, 'little'):0{8 * len(bitcode)}b}"[::-1]
+    # Its upgrade garbles ROCm 2's data layout, unless the last two parts change places.
+    bits = bits.replace(_bits(*b"-A5-ni:7"), _bits(*b"-ni:7-A5"))
+    for code, operands in _GROWN_RECORDS.items():
+        fields = "".join(_OPERANDS[kind] for kind in operands[:-1])
+        record = f"{_UNABBREVIATED}{_bits(code, len(operands) + 1)}({fields}{_OPERANDS['n'][:-1]})0{_bits(0)}"
+        bits = re.sub(record, rf"\g<1>{_bits(code, len(operands))}\g<2>1{_bits(0)}", bits)
+    return int(bits[::-1], 2).to_bytes(len(bitcode), "little")
 
 
 def _print(bitcode: bytes) -> tuple[bytes | None, bytes]:
@@ -51,8 +58,8 @@ def main() -> None:
     _limit(resource.RLIMIT_DATA, (512 << 20) + 100 * len(bitcode))
     _limit(resource.RLIMIT_CPU, 10 + len(bitcode) // 200_000)
     text, complaint = _print(bitcode)
-    if text is None and b"address space" in complaint:
-        text, complaint = _print(_mend_layout(bitcode))
+    if text is None:
+        text, complaint = _print(_mend(bitcode))
     if text is None:
         sys.exit(complaint.decode(errors="replace"))
     sys.stdout.buffer.write(text)
