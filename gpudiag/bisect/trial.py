@@ -1,0 +1,137 @@
+"""One run of the workload: what is changed in it, what was seen, and whether that is the failure being looked for."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpudiag.codeobject.names import demangle, short_name
+from gpudiag.text import counted
+
+Outcome = Literal["good", "bad", "inconclusive"]
+ENDLESS = 1 << 63
+WRONG_RESULT = "wrong-result"
+_LONGEST_LABEL = 2
+
+
+class Term(Struct, frozen=True, order=True, omit_defaults=True):
+    """Launches `first` to `last` of a kernel or, with no symbol, those dispatch numbers."""
+
+    symbol: str = ""
+    code: str = ""  # only where two kernels share the symbol
+    first: int = 1
+    last: int = ENDLESS
+    rank: int = -1
+
+    def __str__(self) -> str:
+        glob = "".join("?" if character in "*?[]\\,#/:@ " else character for character in self.symbol)
+        return self._spelled(f"{glob}/{self.code}" if self.code else glob)
+
+    @property
+    def label(self) -> str:
+        return self._spelled(short_name(demangle(self.symbol), 40)) if self != EVERYTHING else "everything"
+
+    @property
+    def kernel(self) -> "Term":
+        """Every launch, on every rank."""
+        return Term(self.symbol, self.code)
+
+    def launches(self, first: int, last: int | None = None) -> "Term":
+        return replace(self, first=first, last=first if last is None else last)
+
+    def _spelled(self, name: str) -> str:
+        numbers = f"#{self.first}" + {self.first: "", ENDLESS: "-"}.get(self.last, f"-{self.last}")
+        whole = name and (self.first, self.last) == (1, ENDLESS)
+        return (f"rank={self.rank}:" if self.rank >= 0 else "") + name + ("" if whole else numbers)
+
+
+EVERYTHING = Term()
+
+
+def merged(terms: Iterable[Term]) -> tuple[Term, ...]:
+    """Sorted, with neighbouring launches joined, so that equal selections are equal."""
+    joined: list[Term] = []
+    for term in sorted(terms):
+        last = joined[-1] if joined else None
+        alike = last and (last.symbol, last.code, last.rank) == (term.symbol, term.code, term.rank)
+        if last and alike and term.first <= last.last + 1:
+            joined[-1] = last.launches(last.first, max(last.last, term.last))
+        else:
+            joined.append(term)
+    return tuple(joined)
+
+
+class Setting(Struct, frozen=True, omit_defaults=True):
+    name: str
+    value: str | None  # None takes the variable away
+    implies: str = ""  # if the failure goes away with it
+
+    def __str__(self) -> str:
+        return f"{self.name} unset" if self.value is None else f"{self.name}={self.value}"
+
+
+class Trial(Struct, frozen=True):
+    skip: tuple[Term, ...] = ()
+    serialize: tuple[Term, ...] = ()
+    stop: tuple[Term, ...] = ()
+    settings: tuple[Setting, ...] = ()
+
+    def skipping(self, terms: Iterable[Term]) -> "Trial":
+        return replace(self, skip=merged([*self.skip, *terms]))
+
+    def serializing(self, terms: Iterable[Term]) -> "Trial":
+        return replace(self, serialize=merged(terms))
+
+    def stopping(self, terms: Iterable[Term]) -> "Trial":
+        return replace(self, stop=tuple(terms))
+
+    def setting(self, settings: Iterable[Setting]) -> "Trial":
+        return replace(self, settings=tuple(sorted(settings, key=str)))
+
+    @property
+    def label(self) -> str:
+        parts = [
+            _listed("set", [str(setting) for setting in self.settings], "variable"),
+            _listed("skip", [term.label for term in self.skip], "selection"),
+            _listed("serialise", [term.label for term in self.serialize], "selection"),
+            _listed("stop after", [term.label for term in self.stop[:1]], ""),
+        ]
+        return "; ".join(filter(None, parts)) or "as it is"
+
+
+def _listed(verb: str, names: list[str], noun: str) -> str:
+    return f"{verb} {', '.join(names) if len(names) <= _LONGEST_LABEL else counted(len(names), noun)}" if names else ""
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """How a run failed."""
+
+    kind: str  # a verdict's kind, WRONG_RESULT, or "exit" for a status that nothing on the GPU explains
+    status: str = ""
+    call: str = ""
+    symbols: frozenset[str] = frozenset()  # the kernels that could be at fault; empty if unknown
+    proved: Term | None = None  # the launch, where the run itself leaves no doubt
+
+    def matches(self, other: "Failure") -> bool:
+        unknown = not (self.symbols and other.symbols)
+        alike = (self.kind, self.status, self.call) == (other.kind, other.status, other.call)
+        return alike and (unknown or not self.symbols.isdisjoint(other.symbols))
+
+    def __str__(self) -> str:
+        place = self.proved.label if self.proved else self.call
+        return " ".join(filter(None, [self.kind.replace("-", " "), self.status, place and f"in {place}"]))
+
+
+class Observation(Struct, frozen=True, omit_defaults=True):
+    failure: Failure | None = None
+    problem: str = ""  # why the run says nothing either way
+    capture: str = ""  # where the run's own capture was kept, inside the bisected one
+
+    def outcome(self, expected: Failure) -> Outcome:
+        if self.problem:
+            return "inconclusive"
+        return "good" if not self.failure else "bad" if expected.matches(self.failure) else "inconclusive"
+
+
+RunTrial = Callable[[Trial, Failure], Observation]
