@@ -187,6 +187,5 @@ class Instruction:
 
 
 def join(low: Array, high: Array) -> Array:
-    wide = high.astype(U64)
-    wide <<= 32
-    return wide | low
+    wide: Array = high.astype(U64) << 32 | low
+    return wide

@@ -80,7 +80,8 @@ class ForeignRegion(Region):
     def gather(self, offsets: Array, size: int) -> Array:
         low = int(offsets.min())
         span = np.frombuffer(self._read(self.base + low, int(offsets.max()) + size - low), np.uint8)
-        return words_at_every_byte(span, size)[offsets - low]
+        words: Array = words_at_every_byte(span, size)[offsets - low]
+        return words
 
     def scatter(self, offsets: Array, values: Array) -> None:
         # Bytes between the stored ones may be the host's to change, so each run is written alone.

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from gpudiag.codeobject.llvm import Disassembler
 from gpudiag.emulator.instruction import Instruction
 from gpudiag.emulator.memory import Memory
-from gpudiag.emulator.ops import Builder, atomics, control, floating, integer, lanes, packed, scalar, transfers
+from gpudiag.emulator.ops import Builder, atomics, control, floating, integer, lanes, matrix, packed, scalar, transfers
 from gpudiag.emulator.stops import Halt, Kind, Stop, Unsupported
 from gpudiag.emulator.waves import LANES, Operation, Waves
 
 BUILDERS: dict[str, Builder] = {}
-for _family in (scalar, control, integer, floating, packed, lanes, transfers, atomics):
+for _family in (scalar, control, integer, floating, packed, matrix, lanes, transfers, atomics):
     BUILDERS.update(_family.BUILDERS)
 
 _LONGEST_INSTRUCTION = 8

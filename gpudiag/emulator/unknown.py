@@ -80,7 +80,7 @@ class Tracker:
 
     def watch(self, operation: Operation, ins: Instruction) -> Operation:
         """The same operation, keeping marks, and refusing to be steered by an unknown value."""
-        per_lane = not ins.name.startswith("s_")
+        per_lane = not ins.name.startswith(("s_", "v_mfma"))
         steering = ins.steering + (ins.reads if EXEC in ins.writes or EXEC + 1 in ins.writes else [])
         kind: Kind = "unknown-address" if ins.accesses or ins.scalar_address else "unknown-branch"
         propagate = self._propagation(ins)

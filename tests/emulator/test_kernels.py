@@ -86,7 +86,7 @@ def test_atomics(code, bins):
     tickets, counters = np.zeros(256, np.uint32), np.zeros(bins, np.uint32)
     largest, total = np.zeros(1, np.uint64), np.zeros(1, np.float32)
     launch(code, "atomics", 256, 128, tickets, counters, largest, total, bins)
-    assert (np.sort(tickets.reshape(-1, bins), 0).T == np.arange(256 // bins)).all()
+    assert (np.arange(256 // bins) == np.sort(tickets.reshape(-1, bins), 0).T).all()
     assert (counters == 256 // bins).all()
     assert (largest[0], total[0]) == (255 << 32 | sum(range(128)), 256)
 

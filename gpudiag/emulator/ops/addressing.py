@@ -60,7 +60,8 @@ def buffer(ins: Instruction, operands: list[str], size: int, write: bool) -> Loc
     def private_address(w: Waves) -> Array:
         # The descriptor's base is zero at launch. What is added to it counts the bytes of all 64 lanes.
         frame = (w.s[descriptor[0]] + wave_offset(w) & M32) >> 6
-        return lane_offset(w) + np.array(frame + offset & M32, U32, ndmin=2)
+        address: Array = lane_offset(w) + np.array(frame + offset & M32, U32, ndmin=2)
+        return address
 
     locate_private = _locator(in_scratch, private_address, size, write)
 

@@ -63,7 +63,8 @@ class Op(NamedTuple):
 
 def flush(value: Array) -> Array:
     """Denormal float32 values become zeros of the same sign."""
-    return value * (np.abs(value) >= _SMALLEST_NORMAL)  # type: ignore[no-any-return]
+    flushed: Array = value * (np.abs(value) >= _SMALLEST_NORMAL)
+    return flushed
 
 
 def undecorate(operand: str) -> tuple[str, bool, bool, bool]:
