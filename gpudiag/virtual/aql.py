@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from gpudiag.virtual.blit import blit_kind, run_blit
-from gpudiag.virtual.device import Device, KernelRunner, gpu_clock
+from gpudiag.virtual.device import Device, KernelRunner, Submission, gpu_clock
 from gpudiag.virtual.memory import PageFault
 from gpudiag.virtual.packets import (
     BARRIER_AND,
@@ -23,7 +23,7 @@ from gpudiag.virtual.packets import (
 from gpudiag.virtual.pacing import Pacer
 
 _NEVER_RUNG = (1 << 64) - 1
-_PACKETS_PER_TURN = 512
+_PACKETS_PER_TURN, _TURN_SECONDS = 512, 0.005
 _DRIFT = 3  # how many packets a lagging or leading read index is off by
 _CATCH_UP_SECONDS = 0.2
 _MAX_REMEMBERED_SHAPES = 4096
@@ -79,6 +79,9 @@ class AqlQueue:
         """Whether anyone can tell when that packet is done."""
         return bool(self._heap.u64[self._offset(index) // 8 + 7])
 
+    def is_valid(self, index: int) -> bool:
+        return self._heap.bytes[self._offset(index)] != INVALID
+
     def is_dispatch(self, index: int) -> bool:
         return self._heap.bytes[self._offset(index)] == DISPATCH
 
@@ -99,7 +102,7 @@ class AqlQueue:
 
     def _take_packets(self) -> bool:
         start, end = self.index, min(self.end, self.index + _PACKETS_PER_TURN)
-        ring, accepted = self._heap.bytes, self._accepted
+        ring, accepted, turn_ends = self._heap.bytes, self._accepted, time.monotonic() + _TURN_SECONDS
         while self.index < end or self._in_hand:
             at = self._offset(self.index)
             if self.device.fault:
@@ -115,6 +118,8 @@ class AqlQueue:
             if (progressed := next(self._in_hand, None)) is not None:
                 return progressed or self.index != start
             self._in_hand = None
+            if time.monotonic() > turn_ends:
+                break
         if self._published < self.index and time.monotonic() - self._last_retired > _CATCH_UP_SECONDS:
             self._publish(self.index)
         return self.index != start
@@ -135,7 +140,6 @@ class AqlQueue:
             while not self._is_ready(packet):
                 yield False
             if kind == VENDOR and packet[2] == _COMMAND_BUFFER:  # the cache flush that follows a code object's load
-                self.device.memory.generation += 1
                 self._pacer.code_changed()
         self._retire()
         if kind != DISPATCH:
@@ -172,16 +176,20 @@ class AqlQueue:
             if not dispatch.private_bytes and len(self._accepted) < _MAX_REMEMBERED_SHAPES:
                 self._accepted.add(packet[:40])
         elif all(dispatch.grid):
-            while self._pacer.holding:
-                yield False
-            if device.settings.read_index == "lead":
-                self._publish(self.index + 1)
-            packet_address = self._ring_address + self._offset(self.index) - self._ring
-            yield from self._run_kernel(device, dispatch, packet_address, self._address, self.index)
+            yield from self._execute(self._run_kernel, packet)
         if dispatch.private_bytes and self._heap.u32[(self._fields + _PROPERTIES) // 4] & _USE_SCRATCH_ONCE:
             yield from self._ask_runtime(_RECLAIM_SCRATCH)
             while self._heap.u32[(self._fields + _PROPERTIES) // 4] & _USE_SCRATCH_ONCE:
                 yield False
+
+    def _execute(self, run_kernel: KernelRunner, packet: bytes) -> Iterator[bool]:
+        while not self._pacer.may_start(self):
+            yield False
+        if self.device.settings.read_index == "lead":
+            self._publish(self.index + 1)
+        packet_address = self._ring_address + self._offset(self.index) - self._ring
+        submission = Submission(packet, packet_address, self._ring_address, self._address, self.index)
+        yield from run_kernel(self.device, submission)
 
     def forget_kernels(self) -> None:
         self._accepted.clear()

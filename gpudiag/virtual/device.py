@@ -2,25 +2,31 @@
 
 import math
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from gpudiag.virtual.chips import CHIPS, FIRST_GPU_ID
 from gpudiag.virtual.events import Events
 from gpudiag.virtual.memory import AddressSpace, PageFault
 from gpudiag.virtual.settings import VirtualSettings
 
-if TYPE_CHECKING:
-    from gpudiag.virtual.packets import Dispatch
-
 _LATE_FAULT_SECONDS = 0.05
 # 64-bit words of amd_signal_t.
 _VALUE, _MAILBOX, _EVENT_ID, _START, _END = 1, 2, 3, 4, 5
 
 
-class KernelRunner(Protocol):
-    def __call__(self, device: "Device", dispatch: "Dispatch", packet: int, queue: int, index: int) -> Iterator[bool]:
-        """Runs a kernel in slices, given the addresses of its packet and queue. Yields whether a slice got anywhere."""
+class Submission(NamedTuple):
+    """A dispatch packet, and where it lies."""
+
+    packet: bytes
+    packet_address: int
+    ring_address: int
+    queue_address: int
+    index: int
+
+
+# Runs a kernel a slice at a time, yielding False when its waves are all asleep.
+KernelRunner = Callable[["Device", Submission], Iterator[bool]]
 
 
 def gpu_clock() -> int:

@@ -5,6 +5,7 @@ Its standard input is a pipe from the parent, which ends with it. A failure of i
 
 import contextlib
 import errno
+import functools
 import math
 import os
 import select
@@ -14,11 +15,15 @@ import struct
 import sys
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpudiag.errors import GpudiagError
 from gpudiag.virtual.device import KernelRunner
 from gpudiag.virtual.kfd import Machine, Process
 from gpudiag.virtual.settings import VirtualSettings
+
+if TYPE_CHECKING:
+    from gpudiag.virtual.execution import Executor
 
 _ATTACH, _OPEN_DEVICE = 0, 1
 _MESSAGE_BYTES = 8 + (1 << 14)
@@ -68,15 +73,19 @@ class Driver:
             return self._processes[pid].advance()
         except GpudiagError as error:
             self._give_up(pid, str(error))
-        except OSError as error:
-            if error.errno not in (errno.EIO, errno.ESRCH):  # these: the process is dying, and its memory is gone
-                raise
+        except Exception as error:
+            self._give_up(pid, f"the virtual GPU failed with {error!r}; this is a bug in gpudiag, not in the program")
         return False
 
     def _give_up(self, pid: int, reason: str) -> None:
         """Ends one process for a gap in gpudiag, with no error that the runtime could take for the kernel's."""
         print(reason, flush=True)
         self._processes[pid].abandoned = True
+        if self._capture:
+            from gpudiag.virtual.recording import Recording
+
+            with contextlib.suppress(GpudiagError, OSError):
+                Recording(pid, self._capture).add_stop(reason)
         with contextlib.suppress(OSError):
             self._lifelines[pid].send(reason.encode()[:1000])
 
@@ -116,7 +125,13 @@ class Driver:
         self._lifelines[pid] = lifeline
 
     def _kernel_runner(self, pid: int) -> KernelRunner | None:
-        return None
+        @functools.cache
+        def executor() -> "Executor":
+            from gpudiag.virtual.execution import Executor
+
+            return Executor(pid, self._capture, self._settings.memcheck)
+
+        return (lambda *arguments: executor().run(*arguments)) if self._settings.runs_kernels else None
 
     def _disconnect(self, connection: socket.socket, pid: int) -> None:
         if self._lifelines.get(pid) is connection:

@@ -1,5 +1,6 @@
 """KFD's events: how the GPU wakes a thread of the runtime that sleeps in the driver."""
 
+import contextlib
 import errno
 import itertools
 import math
@@ -82,6 +83,11 @@ class Events:
             if wait.satisfied:
                 self._finish(wait, _COMPLETE)
 
+    def interrupt(self, payload: int) -> None:
+        """A wave's message carries only the low byte of an event's id. A waiter woken in vain sleeps again."""
+        for event_id in range(payload & 0xFF, _SIGNAL_SLOTS, 0x100):
+            self.set(event_id)
+
     def report_fault(self, fault: PageFault, gpu_id: int) -> None:
         """Like hardware, names only the page."""
         page = fault.address - fault.address % PAGE
@@ -120,5 +126,6 @@ class Events:
         for number, event in enumerate(wait.events):
             data = event.age.to_bytes(8, "little") if event in wait.aged else event.fault
             if data and result == _COMPLETE and event in wait.fired:
-                os.pwrite(self._process_memory, data, wait.records + number * _WAIT_RECORD.size)
+                with contextlib.suppress(OSError):  # the process is dying
+                    os.pwrite(self._process_memory, data, wait.records + number * _WAIT_RECORD.size)
         wait.reply(result)

@@ -16,6 +16,9 @@ from gpudiag.virtual.runtime import workload_environment
 from gpudiag.virtual.settings import VirtualSettings
 from gpudiag.virtual.topology import write_topology
 
+# Each allocation gets pages of its own and 16 MiB of nothing around them, so no overrun lands in a neighbour.
+_APART = {"HSA_DISABLE_FRAGMENT_ALLOCATOR": "1", "HSA_SVM_GUARD_PAGES": "4096"}
+
 
 class VirtualGpu:
     """A context manager. Programs that still use the GPU when it ends are ended too.
@@ -68,6 +71,8 @@ class VirtualGpu:
             if not shim.exists():
                 shim.symlink_to(self._shim)
         environment = workload_environment(base, command)
+        if self.settings.memcheck:
+            environment |= _APART
         return environment | {
             "LD_PRELOAD": ":".join(filter(None, [environment.get("LD_PRELOAD"), str(shim)])),
             "GPUDIAG_VIRTUAL_GPU": str(self._directory),

@@ -88,7 +88,7 @@ class Process:
         self._regions: dict[int, Region] = {}
         self._handles = itertools.count(1)
         self.queues: dict[int, AqlQueue | SdmaQueue] = {}
-        self._pacer = Pacer()
+        self._pacer = Pacer(holds_kernels=run_kernel is not None)
         self._takes_exceptions = False
         self.abandoned = False
 
@@ -104,7 +104,7 @@ class Process:
         progressed = False
         for queue in self.queues.values():
             progressed |= queue.advance() if isinstance(queue, SdmaQueue) else False
-        progressed |= self._pacer.advance(paced=self._run_kernel is not None)
+        progressed |= self._pacer.advance()
         now = time.monotonic()
         for device in self._devices.values():
             device.deliver_fault(now)

@@ -3,8 +3,10 @@
 import ctypes
 import mmap
 import os
+import time
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
+from typing import Any
 
 from gpudiag.native import native_library
 
@@ -32,7 +34,11 @@ class Heap:
         # Stores through these are single instructions, so the workload never sees half of one.
         self.u16, self.u32, self.u64 = self.bytes.cast("H"), self.bytes.cast("I"), self.bytes.cast("Q")
         self._base = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
-        self._atomic_add = ctypes.PyDLL(native_library("virtual")).gpudiag_atomic_add
+        shim = ctypes.PyDLL(native_library("virtual"))
+        self.compare_exchange = shim.gpudiag_compare_exchange
+        self.compare_exchange.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64]
+        self.compare_exchange.restype = ctypes.c_bool
+        self._atomic_add = shim.gpudiag_atomic_add
         self._atomic_add.argtypes = [ctypes.c_void_p, ctypes.c_int64]
         self._free = [(PAGE, size)]
         self._last_doorbells = size - size % _DOORBELL_ALIGNMENT
@@ -67,7 +73,7 @@ class Heap:
 class Region:
     """One allocation of the driver. The runtime carves the program's small allocations out of these."""
 
-    __slots__ = ("address", "gpus", "in_vram", "offset", "pinned", "size", "writable")
+    __slots__ = ("address", "created", "in_vram", "offset", "pinned", "size", "window", "writable")
 
     def __init__(self, address: int, size: int, offset: int, *, pinned: bool, in_vram: bool, writable: bool) -> None:
         self.address = address
@@ -76,7 +82,8 @@ class Region:
         self.pinned = pinned
         self.in_vram = in_vram
         self.writable = writable
-        self.gpus: set[int] = set()
+        self.created = time.monotonic_ns()
+        self.window: Any = None  # the interpreter's view of it, made at the first access
 
 
 class AddressSpace:
@@ -85,7 +92,6 @@ class AddressSpace:
     def __init__(self, heap: Heap, process_memory: int) -> None:
         self.heap = heap
         self.process_memory = process_memory
-        self.generation = 0  # changes with the page table
         self._starts: list[int] = []
         self._regions: dict[int, Region] = {}
 
@@ -93,12 +99,10 @@ class AddressSpace:
         if region.address not in self._regions:
             insort(self._starts, region.address)
         self._regions[region.address] = region
-        self.generation += 1
 
     def unmap(self, region: Region) -> None:
         if self._regions.get(region.address) is region:
             del self._regions[region.address], self._starts[bisect_left(self._starts, region.address)]
-            self.generation += 1
 
     def find(self, address: int) -> Region | None:
         if index := bisect_right(self._starts, address):

@@ -251,3 +251,8 @@ EXPORT int amdgpu_query_gpu_info(int *handle __attribute__((unused)), uint32_t i
 
 // For the driver process: Python has no atomic operation on shared memory.
 EXPORT void gpudiag_atomic_add(int64_t *address, int64_t amount) { __atomic_fetch_add(address, amount, __ATOMIC_SEQ_CST); }
+
+EXPORT bool gpudiag_compare_exchange(void *address, int size, uint64_t expected, uint64_t desired) {
+    if (size == 8) return __sync_bool_compare_and_swap((uint64_t *)address, expected, desired);
+    return __sync_bool_compare_and_swap((uint32_t *)address, (uint32_t)expected, (uint32_t)desired);
+}
