@@ -93,6 +93,7 @@ class Batch:
         self.asleep = event is Event.SLEEP and not self._ready
         if event is Event.END:
             self.live -= w.count
+            self._last = None  # a cycle would keep a finished batch's memory until the next collection
         elif event is Event.DIVERGE:
             w.save()
             targets = w.pc.ravel()

@@ -59,6 +59,14 @@ def register_number(operand: str) -> int | None:
     return _NAMED.get(operand)
 
 
+def nth_register(operand: str, index: int) -> str:
+    """One of a run of registers, such as v[4:7] or vcc."""
+    if "[" not in operand:
+        return operand + ("_lo", "_hi")[index]
+    file, _, numbers = operand.partition("[")
+    return f"{file}{int(numbers.partition(':')[0]) + index}"
+
+
 def constant(operand: str, dtype: np.dtype[Any]) -> int:
     """The bits that a constant stands for in an operand of this type."""
     text = operand.removeprefix("lit(").removesuffix(")")

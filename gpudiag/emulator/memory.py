@@ -42,7 +42,7 @@ class Region:
         if self.data is None:
             return np.zeros(len(offsets), WORDS[size])
         words, indices = self._index(self.data, offsets, size)
-        return words[indices]
+        return words.take(indices) if words.flags.c_contiguous else words[indices]
 
     def scatter(self, offsets: Array, values: Array) -> None:
         if self.data is not None:

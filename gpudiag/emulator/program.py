@@ -1,9 +1,13 @@
 """Decodes each instruction once, and keeps it for as long as the code in memory stays the same."""
 
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from gpudiag.codeobject.llvm import Disassembler
+from gpudiag.emulator import retry_loops
 from gpudiag.emulator.instruction import Instruction
 from gpudiag.emulator.memory import Memory
 from gpudiag.emulator.ops import Builder, atomics, control, floating, integer, lanes, matrix, packed, scalar, transfers
@@ -16,6 +20,7 @@ for _family in (scalar, control, integer, floating, packed, matrix, lanes, trans
 
 _LONGEST_INSTRUCTION = 8
 _CHUNK = 1024
+_SWAPS = {f"{family}_atomic_cmpswap{size}" for family in ("flat", "global") for size in ("", "_x2")}
 
 
 class Step(NamedTuple):
@@ -62,6 +67,21 @@ class Program:
         return all(memory.read(address, len(code)) == code for address, code in self._chunks.items())
 
     def decode(self, memory: Memory, pc: int) -> Step:
+        step = self._decode(memory, pc)
+        ins = step.instruction
+        if ins.name in _SWAPS and ins.writes:
+            faster = retry_loops.shortcut(partial(self._instructions, memory), pc, ins, step.run)
+            step = Step(faster[0], step.following, faster[1]) if faster else step
+        self.steps[pc] = step
+        return step
+
+    def _instructions(self, memory: Memory, pc: int) -> Iterator[tuple[int, Instruction]]:
+        with suppress(Halt):
+            while True:
+                _, pc, ins = self._decode(memory, pc)
+                yield pc, ins
+
+    def _decode(self, memory: Memory, pc: int) -> Step:
         region = memory.find(pc)
         if not region:
             raise Halt(Stop(kind="memory-fault", address=pc, size=4))
@@ -71,26 +91,21 @@ class Program:
         if start not in self._chunks:
             self._chunks[start] = region.read(start, _CHUNK + _LONGEST_INSTRUCTION)
         code = self._chunks[start][pc - start :][:_LONGEST_INSTRUCTION]
-        if decoded := _disassembler(self.processor).decode(code, 0):
-            text, size = decoded
-            operation, instruction = translate(text, code[:size])
-        else:
-            size, operation = 4, _stopping("illegal-instruction")
-            instruction = Instruction(f".long {int.from_bytes(code[:4], 'little'):#010x}", code)
-        step = self.steps[pc] = Step(operation, pc + size, instruction)
-        return step
+        decoded = _disassembler(self.processor).decode(code, 0)
+        if not decoded:
+            word = int.from_bytes(code[:4], "little")
+            return Step(_stopping("illegal-instruction"), pc + 4, Instruction(f".long {word:#010x}", code))
+        text, size = decoded
+        operation, instruction = translate(text, code[:size])
+        return Step(operation, pc + size, instruction)
 
 
-@lru_cache(maxsize=1024)
-def _versions(processor: str, entry: int) -> list[Program]:
-    return []
+_programs: WeakKeyDictionary[Memory, dict[int, Program]] = WeakKeyDictionary()
 
 
 def program_at(memory: Memory, processor: str, entry: int) -> Program:
-    """Addresses are reused, and several processes may have different code at one, so the bytes decide."""
-    versions = _versions(processor, entry)
-    for program in versions:
-        if program.is_current(memory):
-            return program
-    versions[:] = [Program(processor), *versions[:3]]
-    return versions[0]
+    """Addresses are reused when a module is unloaded, so the bytes decide."""
+    programs = _programs.setdefault(memory, {})
+    if entry not in programs or not programs[entry].is_current(memory):
+        programs[entry] = Program(processor)
+    return programs[entry]

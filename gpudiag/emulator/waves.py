@@ -74,6 +74,17 @@ def pack(lanes: Array) -> Scalar:
     return collapse(np.packbits(lanes, bitorder="little").view(U64)[:, None])
 
 
+def as_words(lanes: Array) -> Array:
+    """All ones where true."""
+    return np.negative(lanes.view(I8)).astype(I32).view(U32)
+
+
+def blend(words: Array, chosen: Array, otherwise: Array) -> Array:
+    """As np.where, which is ten times slower when lanes disagree."""
+    blended: Array = (chosen ^ otherwise) & words ^ otherwise
+    return blended
+
+
 class Registers(dict[int, Any]):
     """Some waves' registers, fetched on first use from the arrays that hold those of the whole batch.
 
@@ -117,7 +128,7 @@ class ScalarRegisters(Registers):
 class Waves:
     """Waves of one batch that execute together. `rows` are their places in it, in order."""
 
-    __slots__ = ("_active", "batch", "count", "flushes", "mask", "pc", "rows", "s", "v")
+    __slots__ = ("_active", "_words", "batch", "count", "flushes", "mask", "pc", "rows", "s", "v")
 
     def __init__(self, batch: "Batch", rows: Array, pc: int) -> None:
         self.batch = batch
@@ -129,14 +140,17 @@ class Waves:
         self.mask: Array | None = None  # EXEC as booleans; None when every lane is on
         self.flushes = False
         self._active: Array | None = None
+        self._words: Array | None = None
 
     def refresh(self) -> None:
         """Follow a change of EXEC or MODE."""
         mask = self.execution_mask()
-        self.mask = None if type(mask) is int and mask == M64 else unpack(mask)
-        self._active = None
+        self.set_mask(None if type(mask) is int and mask == M64 else unpack(mask))
         mode = self.s[MODE]
         self.flushes = not (mode if type(mode) is int else mode[0, 0]) & KEEPS_F32_DENORMALS
+
+    def set_mask(self, mask: Array | None) -> None:
+        self.mask, self._active, self._words = mask, None, None
 
     def execution_mask(self) -> Scalar:
         return self.s[EXEC] | self.s[EXEC + 1] << 32
@@ -160,7 +174,11 @@ class Waves:
         return value.ravel().repeat(len(positions)) if value.size == 1 else self.spread(value).take(positions)
 
     def write(self, register: int, value: Array) -> None:
-        self.v[register] = value if self.mask is None else np.where(self.mask, value, self.v[register])
+        if self.mask is not None:
+            if self._words is None:
+                self._words = as_words(self.spread(self.mask))
+            value = blend(self._words, value, self.v[register])
+        self.v[register] = value
 
     def save(self) -> None:
         """Hand the registers back to the batch, before these waves part or join others."""

@@ -91,6 +91,16 @@ def test_atomics(code, bins):
     assert (largest[0], total[0]) == (255 << 32 | sum(range(128)), 256)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_contended_float_atomics_take_one_round(target, dtype):
+    values = np.random.default_rng(0).normal(size=(1000, 3)).astype(dtype)
+    totals, found = np.zeros(3, dtype), np.zeros_like(values)
+    run = start(compile_kernels(SOURCE, target), f"add_{dtype}", values.size, 256, values, totals, found)
+    assert any(run.advance(0) for _ in range(5))  # each is one turn, and a loop ends a turn
+    np.testing.assert_array_equal([*found, totals], [np.zeros(3), *values.cumsum(0)])
+
+
 @pytest.mark.parametrize("direction", [1, -1])
 def test_groups_that_wait_for_each_other_make_progress(optimized, direction):
     values = np.zeros(22, np.int32)

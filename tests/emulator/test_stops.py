@@ -76,6 +76,13 @@ def test_an_lds_overrun_stops_the_run_only_when_asked(code):
     assert not out.any()
 
 
+def test_lds_that_was_never_asked_for_reads_as_zero():
+    code = compile_kernels("KERNEL k(int* out) { extern SHARED volatile int x[]; x[ITEM] = 5; out[ITEM] = x[ITEM]; }")
+    out = ints(64) + 1
+    assert outcome(code, "k", 64, 64, out) is None
+    assert not out.any()
+
+
 def test_a_stack_overflow(code):
     stop = outcome(code, "overflow_stack", 1, 1, ints(1))
     assert stop.kind == "scratch-overrun"
@@ -112,9 +119,11 @@ def test_a_hang_yields_and_says_where_it_is(optimized):
 
 
 def test_new_code_at_an_old_address_is_decoded_again():
+    memory = Memory()
     for value in (11, 22, 11):
         out = ints(1)
-        assert outcome(compile_kernels(f"KERNEL k(int* out) {{ *out = {value}; }}"), "k", 1, 1, out) is None
+        code = compile_kernels(f"KERNEL k(int* out) {{ *out = {value}; }}")
+        assert outcome(code, "k", 1, 1, out, memory=memory) is None
         assert out[0] == value
 
 

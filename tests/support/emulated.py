@@ -84,12 +84,14 @@ def address_of(argument_index):
     return HEAP + (argument_index << 32)
 
 
-def start(code, name, grid, workgroup, *arguments, lds=0, stack=0, unknown=(), **options):
+def start(code, name, grid, workgroup, *arguments, lds=0, stack=0, unknown=(), memory=None, **options):
     """Arrays become buffers; `unknown` lists the arguments whose contents are withheld."""
     kernel = code.kernel(name)
     kernarg = bytearray(kernel.kernarg_size or 1)
     image = _image(code)
-    memory = Memory([Region(CODE, len(image), image, writable=False), Region(KERNARG, len(kernarg), kernarg)])
+    memory = memory or Memory()
+    memory.add(Region(CODE, len(image), image, writable=False))
+    memory.add(Region(KERNARG, len(kernarg), kernarg))
     for index, (slot, value) in enumerate(zip(kernel.slots, arguments, strict=False)):
         if isinstance(value, np.ndarray):
             memory.add(Region(address_of(index), value.nbytes, None if index in unknown else value))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudiag.emulator.instruction import Instruction
+from gpudiag.emulator.instruction import Instruction, nth_register
 from gpudiag.emulator.memory import WORDS, Array, Region
 from gpudiag.emulator.ops import Builder
 from gpudiag.emulator.ops.floating import halves
@@ -63,7 +63,8 @@ def _update(function: Function, region: Region, offsets: Array, operands: list[A
     found = np.empty(len(order), dtype)
     # Take one lane for every address in each round, until so few addresses are left that each is best done alone.
     pending = np.arange(len(starts))
-    while len(pending) > _FEW:
+    few = max(_FEW, int((ends - starts).max()) if isinstance(function, np.ufunc) else 0)
+    while len(pending) > few:
         lanes = order[starts[pending]]
         found[lanes] = values[pending]
         values[pending] = function(values[pending], *[operand[lanes] for operand in operands])
@@ -112,8 +113,8 @@ def _atomic(kind: str, function: Function, ins: Instruction) -> Operation:
     result, address, data = _operands(ins)
     locate = locator(ins, address, word.itemsize, True)
     if "cmpswap" in ins.name:  # one run of registers holds the new value, then the expected one
-        data.append(f"v{ins.vgprs(data[0])[0] + word.itemsize // 4}")
-    readers = [ins.vector(operand, word) for operand in data]
+        data.append(nth_register(data[0], word.itemsize // 4))
+    readers = [ins.vector(operand, dtype) for operand in data]
     write = ins.vector_result(result, word) if result else None
     ins.accesses.append(Access(locate, word.itemsize, True, True))
     ins.crosses_lanes = True

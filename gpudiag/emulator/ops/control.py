@@ -33,14 +33,14 @@ _HW_IDENTITIES = (4, 20)  # which compute unit and which die: there is one of ea
 _ROUNDING = 0xF  # in MODE
 
 
-def _distance(ins: Instruction) -> int:
+def branch_distance(ins: Instruction) -> int:
     return 4 * signed(ins.word & 0xFFFF, 16)
 
 
 def _branch(condition: str, taken_if_zero: bool, ins: Instruction) -> Operation:
     read = ins.scalar(condition, U32 if condition == "scc" else U64)
     ins.steers()
-    distance = _distance(ins)
+    distance = branch_distance(ins)
     event = Event.LOOP if distance < 0 else None
 
     def run(w: Waves) -> Event | None:
@@ -74,7 +74,7 @@ def _get_pc(ins: Instruction) -> Operation:
 
 def _call(ins: Instruction) -> Operation:
     relative = ins.name == "s_call_b64"
-    read = ins.scalar(str(_distance(ins)) if relative else ins.operands[1], U64)
+    read = ins.scalar(str(branch_distance(ins)) if relative else ins.operands[1], U64)
     ins.steers()
     write = ins.scalar_result(ins.operands[0], U64)
 
@@ -170,14 +170,14 @@ def _stop_indexing(ins: Instruction) -> Operation:
 
 
 # Memory is coherent and every instruction finishes before the next, so waits and cache controls do nothing.
-_NO_EFFECT = (
+NO_EFFECT = str.split(
     "s_nop s_waitcnt s_setprio s_icache_inv s_dcache_inv s_dcache_inv_vol s_dcache_wb s_dcache_wb_vol s_wakeup "
     "s_incperflevel s_decperflevel s_ttracedata v_nop ds_nop "
     "buffer_wbinvl1 buffer_wbinvl1_vol buffer_invl2 buffer_wbl2 buffer_inv"
 )
 
 BUILDERS: dict[str, Builder] = {
-    **dict.fromkeys(_NO_EFFECT.split(), partial(_signal, None)),
+    **dict.fromkeys(NO_EFFECT, partial(_signal, None)),
     "s_endpgm": partial(_signal, Event.END),
     "s_barrier": partial(_signal, Event.BARRIER),
     "s_sleep": partial(_signal, Event.SLEEP),

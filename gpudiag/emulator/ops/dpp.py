@@ -60,9 +60,9 @@ def with_dpp(ins: Instruction, read: Callable[[Waves], Array], operation: Operat
         if value.dtype == U64:
             w.v[_SPARE + 1] = (value >> 32).astype(U32)
         written = enabled if missing_reads_zero else enabled & valid
-        w.mask = written if mask is None else written & mask
+        w.set_mask(written if mask is None else written & mask)
         operation(w)
-        w.mask = mask
+        w.set_mask(mask)
         del w.v[_SPARE]
 
     return run

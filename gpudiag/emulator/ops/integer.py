@@ -8,7 +8,7 @@ import numpy as np
 
 from gpudiag.emulator.instruction import join
 from gpudiag.emulator.ops.vector import Function, Op
-from gpudiag.emulator.waves import F64, I32, I64, LANE, M32, U8, U32, U64
+from gpudiag.emulator.waves import F64, I32, I64, LANE, M32, U8, U32, U64, as_words, blend
 
 _BELOW_LANE = (np.uint64(1) << LANE) - 1
 _BELOW_LOW, _BELOW_HIGH = _BELOW_LANE.astype(U32), (_BELOW_LANE >> 32).astype(U32)
@@ -124,7 +124,7 @@ BUILDERS: dict[str, Op] = {
     "v_mov_b32": Op(_U1, lambda a: a),
     "v_mov_b64": Op("u64 = u64", lambda a: a),
     **dict.fromkeys(("v_accvgpr_read_b32", "v_accvgpr_write_b32", "v_accvgpr_mov_b32"), Op(_U1, lambda a: a)),
-    "v_cndmask_b32": Op("bits = bits bits mask", lambda a, b, mask: np.where(mask, b, a)),
+    "v_cndmask_b32": Op("bits = bits bits mask", lambda a, b, mask: blend(as_words(mask), b, a)),
     # Sums
     "v_add_u32": Op(_U2, operator.add),
     "v_sub_u32": Op(_U2, operator.sub),

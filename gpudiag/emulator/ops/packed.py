@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gpudiag.emulator.instruction import Instruction, register_number
+from gpudiag.emulator.instruction import Instruction, nth_register, register_number
 from gpudiag.emulator.ops import Builder, floating, integer
 from gpudiag.emulator.ops.fused import fma32
 from gpudiag.emulator.ops.vector import TYPES, Function, Op, Reader, flush, output_modifiers, result, source, then
@@ -15,15 +15,8 @@ def _half(ins: Instruction, operand: str, kind: str, high: int, negated: int) ->
     elif register_number(operand) is None:
         read = source(ins, "0" if high else operand, kind)
     else:
-        read = source(ins, _nth_register(operand, high), kind)
+        read = source(ins, nth_register(operand, high), kind)
     return then(read, lambda value: -value) if negated else read
-
-
-def _nth_register(operand: str, index: int) -> str:
-    if "[" not in operand:
-        return operand + ("_lo", "_hi")[index]
-    file, _, numbers = operand.partition("[")
-    return f"{file}{int(numbers.partition(':')[0]) + index}"
 
 
 def _packed(op: Op, ins: Instruction) -> Operation:

@@ -10,7 +10,7 @@ from gpudiag.emulator.instruction import Instruction
 from gpudiag.emulator.memory import WORDS, Array
 from gpudiag.emulator.ops.dpp import SHUFFLED, with_dpp
 from gpudiag.emulator.stops import Unsupported
-from gpudiag.emulator.waves import F32, I32, I64, M32, U16, U32, U64, Operation, Waves, pack, unpack
+from gpudiag.emulator.waves import F32, I32, I64, M32, M64, U16, U32, U64, Operation, Scalar, Waves, pack, unpack
 
 Function = Callable[..., Any]
 Reader = Callable[[Waves], Array]
@@ -19,6 +19,7 @@ Writer = Callable[[Waves, Array], None]
 TYPES = {f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "uif" for bits in (16, 32, 64)}
 _PARTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{n}": (8 * n, 8) for n in range(4)}
 _DECORATED = re.compile(r"(-(?=[|a-z])|neg\()?(\||abs\()?(sext\()?(.*?)[|)]*")
+_UNANIMOUS = {0: np.zeros((1, 1), bool), M64: np.ones((1, 1), bool)}
 _SMALLEST_NORMAL = np.finfo(F32).smallest_normal
 
 
@@ -82,11 +83,15 @@ def then(read: Reader, change: Callable[[Array], Array]) -> Reader:
     return lambda w: change(read(w))
 
 
+def _lanes(mask: Scalar) -> Array:
+    return _UNANIMOUS[mask] if type(mask) is int and mask in _UNANIMOUS else unpack(mask)
+
+
 def source(ins: Instruction, operand: str, kind: str, part: tuple[int, int] = (0, 32)) -> Reader:
     """Reads an operand as numbers of one type. `part` is the position and width of the bits to take."""
     if kind == "mask":
         mask = ins.scalar(operand, U64)
-        return lambda w: unpack(mask(w))
+        return lambda w: _lanes(mask(w))
     bare, negated, absolute, extended = undecorate(operand)
     dtype = TYPES.get(kind, U32)
     read = ins.vector(bare, dtype)

@@ -70,6 +70,12 @@ KERNEL atomics(unsigned* tickets, unsigned* counters, unsigned long* largest, fl
   __hip_atomic_fetch_add(total, 1.0f, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 
+template <class T> DEVICE void add_up(const T* in, T* totals, T* found) {
+  found[INDEX] = __hip_atomic_fetch_add(totals + INDEX % 3, in[INDEX], __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+KERNEL add_float32(const float* in, float* totals, float* found) { add_up(in, totals, found); }
+KERNEL add_float64(const double* in, double* totals, double* found) { add_up(in, totals, found); }
+
 // Each group waits for its neighbour, without sleeping.
 KERNEL relay(int* values, int direction) {
   int* mine = values + 1 + GROUP;

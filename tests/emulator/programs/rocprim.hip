@@ -1,6 +1,7 @@
 #include "device.h"
 
 #include <algorithm>
+#include <iostream>
 #include <numeric>
 #include <random>
 #include <rocprim/device/device_merge_sort.hpp>

@@ -44,10 +44,12 @@ int main() {
   rocrand_state_sobol32 for_sobol;
   rocrand_init(h_sobol32_direction_vectors, 0, &for_sobol);
   int wrong[4] = {};
+  double2 pair;
   for (size_t i = 0; i < COUNT; i++) {
     wrong[0] += bits[i] != rocrand(&for_bits);
     wrong[1] += !(std::abs(floats[i] - rocrand_normal(&for_floats)) < 1e-4);
-    wrong[2] += !(std::abs(doubles[i] - rocrand_normal_double(&for_doubles)) < 1e-12);
+    if (i % 2 == 0) pair = rocrand_normal_double2(&for_doubles);
+    wrong[2] += !(std::abs(doubles[i] - (i % 2 ? pair.y : pair.x)) < 1e-12);
     wrong[3] += sobol[i] != rocrand(&for_sobol);
   }
   report("philox", !wrong[0]);
