@@ -16,6 +16,8 @@ SOURCES = {
     "virtual": ["virtual/*.c"],
 }
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fPIC", "-shared", "-fvisibility=hidden", "-D_GNU_SOURCE"]
+# Bound at load, so that a crash handler needs no lazy lookup; never unloaded, as threads and handlers outlive dlclose.
+FLAGS += ["-Wl,-z,now,-z,nodelete"]
 
 
 def compile_library(name: str, directory: Path = PACKAGE / "_lib") -> Path:

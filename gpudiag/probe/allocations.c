@@ -1,0 +1,127 @@
+#include "allocations.h"
+
+#include <stdlib.h>
+
+#include "event.h"
+#include "stacks.h"
+#include "table.h"
+#include "writer.h"
+
+#define FREES_KEPT 65536
+#define PER_BLOCK ((BLOCK_SIZE - sizeof(struct block_header)) / sizeof(struct allocation_record))
+#define PAGE 4096
+
+struct allocation {
+    uint64_t number;
+    struct span span;
+    enum allocation_kind kind;
+    struct allocation_record *record; /* NULL if it found no room */
+    struct allocation *next;          /* live: an earlier one with this key; freed: the one freed next */
+};
+
+static struct {
+    struct table live;
+    struct allocation *oldest_freed, *newest_freed;
+    uint64_t count, freed_count, blocks, frees;
+} allocations;
+
+static uint64_t key_of(enum allocation_kind kind, uint64_t key) {
+    bool from_pool = kind == ALLOCATION_DEVICE || kind == ALLOCATION_HOST || kind == ALLOCATION_MANAGED;
+    return key ^ (uint64_t)(from_pool ? 0 : kind) << 60;
+}
+
+static struct allocation_record *reuse_oldest_free(void) {
+    struct allocation *oldest = allocations.oldest_freed;
+    header->lost_records++;
+    if (!oldest) return NULL;
+    struct allocation_record *record = oldest->record;
+    __atomic_exchange_n(&record->number, 0, __ATOMIC_ACQ_REL);
+    allocations.oldest_freed = oldest->next;
+    allocations.freed_count--;
+    free(oldest);
+    return record;
+}
+
+static struct allocation_record *take_record(void) {
+    if (allocations.freed_count > FREES_KEPT) return reuse_oldest_free();
+    struct block_header *block = writer_block(BLOCK_ALLOCATIONS);
+    if (!block || block->used == PER_BLOCK) {
+        /* Old frees get a quarter of the file; live allocations, a half. */
+        if (allocations.blocks * BLOCK_SIZE >= writer_bound() / (allocations.freed_count ? 4 : 2) ||
+            !(block = writer_next_block(BLOCK_ALLOCATIONS, false)))
+            return reuse_oldest_free();
+        allocations.blocks++;
+    }
+    struct allocation_record *record = (struct allocation_record *)(block + 1) + block->used;
+    record->number = 0; /* the block may be a reused one */
+    STORE(block->used, block->used + 1);
+    return record;
+}
+
+void allocation_add(enum allocation_kind kind, uint64_t key, struct span span, int gpu, uint32_t stack) {
+    struct allocation *allocation = malloc(sizeof *allocation);
+    if (!allocation) return;
+    struct allocation_record *record = writer_is_open() ? take_record() : NULL;
+    *allocation = (struct allocation){
+        ++allocations.count, span, kind, record, TABLE_GET(&allocations.live, key_of(kind, key))};
+    TABLE_SET(&allocations.live, key_of(kind, key), allocation);
+    if (!record) return;
+    *record = (struct allocation_record){
+        .address = span.address, .size = span.size, .time = now(), .stack = stack, .gpu = gpu, .kind = kind};
+    STORE(record->number, allocations.count);
+}
+
+uint64_t allocation_free(enum allocation_kind kind, uint64_t key, uint32_t stack) {
+    struct allocation *allocation = TABLE_GET(&allocations.live, key_of(kind, key));
+    allocations.frees++;
+    if (!allocation) return 0;
+    TABLE_SET(&allocations.live, key_of(kind, key), allocation->next);
+    uint64_t size = allocation->span.size;
+    if (!allocation->record) return free(allocation), size;
+    allocation->record->freed_stack = stack;
+    STORE(allocation->record->freed_time, now());
+    allocation->next = NULL;
+    *(allocations.freed_count++ ? &allocations.newest_freed->next : &allocations.oldest_freed) = allocation;
+    allocations.newest_freed = allocation;
+    return size;
+}
+
+void allocation_make_managed(struct span span) {
+    struct allocation *allocation = TABLE_GET(&allocations.live, span.address);
+    if (!allocation) return allocation_add(ALLOCATION_MANAGED, span.address, span, -1, stack_here(true));
+    allocation->kind = ALLOCATION_MANAGED;
+    if (allocation->record) allocation->record->kind = ALLOCATION_MANAGED;
+}
+
+uint64_t allocation_managed_number(uint64_t address) {
+    const struct allocation *allocation = TABLE_GET(&allocations.live, address);
+    return allocation && allocation->kind == ALLOCATION_MANAGED ? allocation->number : 0;
+}
+
+struct span *allocations_live(size_t *count) {
+    struct span *spans = malloc((allocations.live.count + 1) * sizeof *spans);
+    *count = 0;
+    for (size_t slot = 0; spans && slot < allocations.live.capacity; slot++) {
+        const struct allocation *allocation = (void *)allocations.live.entries[slot].value;
+        if (allocation && allocation->kind != ALLOCATION_GLOBAL) spans[(*count)++] = allocation->span;
+    }
+    return spans;
+}
+
+bool allocation_readable(const void *start, size_t size) {
+    static struct {
+        uint64_t page, frees;
+    } known[4096];
+    uint64_t first = (uintptr_t)start / PAGE, last = ((uintptr_t)start + size - 1) / PAGE;
+    if (!first || last < first) return false;
+    for (uint64_t page = first; page <= last; page++) {
+        size_t slot = page % COUNT(known);
+        if (known[slot].page == page && known[slot].frees == allocations.frees) continue;
+        if (!readable((const void *)(page * PAGE), 1)) return false;
+        known[slot].page = page;
+        known[slot].frees = allocations.frees;
+    }
+    return true;
+}
+
+void allocations_after_fork(void) { allocations = (typeof(allocations)){.frees = allocations.frees + 1}; }

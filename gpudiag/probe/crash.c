@@ -1,0 +1,112 @@
+#include "crash.h"
+
+#include <errno.h>
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "event.h"
+#include "failures.h"
+#include "process.h"
+#include "stacks.h"
+
+#define SPARE_STACK_SIZE (256 * 1024)
+
+typedef void signal_handler(int number, siginfo_t *info, void *context);
+
+static const int FATAL_SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+static struct sigaction previous[CRASH_RUNTIME_ATTACHED + 1][NSIG];
+
+static sigjmp_buf escape; /* from a fault while unwinding a damaged stack */
+static __thread volatile bool unwinding;
+static __thread volatile int passed_on; /* the signal that the upper layer has recorded */
+
+static const void *instruction_of(const ucontext_t *context) {
+#if defined(__x86_64__)
+    return context ? (const void *)context->uc_mcontext.gregs[REG_RIP] : NULL;
+#else
+    return context ? (const void *)context->uc_mcontext.pc : NULL;
+#endif
+}
+
+static uint32_t guarded_stack(const void *context) {
+    static sigset_t faults, mask;
+    volatile uint32_t stack = 0;
+    sigemptyset(&faults);
+    sigaddset(&faults, SIGSEGV);
+    sigaddset(&faults, SIGBUS);
+    pthread_sigmask(SIG_UNBLOCK, &faults, &mask);
+    volatile int attempts = 0;
+    unwinding = true;
+    sigsetjmp(escape, true);
+    if (++attempts <= 2) stack = stack_interrupted(instruction_of(context), attempts == 1);
+    unwinding = false;
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    return stack;
+}
+
+static void record(int number, const siginfo_t *info, const void *context) {
+    if (!probe_try_lock()) return;
+    if (process_open_at_end()) {
+        uint32_t stack = guarded_stack(context);
+        failure_begin("signal", LOOK_PROGRESS);
+        event_number("number", number);
+        event_number("address", info && info->si_code > 0 ? (uintptr_t)info->si_addr : 0);
+        event_number("stack", stack);
+        event_number("thread", thread_id());
+        failure_end("signal", number);
+    }
+    probe_unlock();
+}
+
+/* The signal is sent again with its own details, and arrives once the handler has returned: the core dump then
+ * shows the place of the crash. */
+static void die_by_default(int number, siginfo_t *info) {
+    sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    if (!info || syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), number, info)) raise(number);
+}
+
+static void handle(enum crash_layer layer, int number, siginfo_t *info, void *context) {
+    if (unwinding) siglongjmp(escape, true);
+    int error = errno;
+    if (layer == CRASH_RUNTIME_ATTACHED || passed_on != number) record(number, info, context);
+    if (layer == CRASH_RUNTIME_ATTACHED) passed_on = number;
+    errno = error;
+    const struct sigaction *action = &previous[layer][number];
+    if (action->sa_handler == SIG_DFL) die_by_default(number, info);
+    else if (action->sa_flags & SA_SIGINFO) action->sa_sigaction(number, info, context);
+    else action->sa_handler(number);
+}
+
+static void lower(int number, siginfo_t *info, void *context) { handle(CRASH_RUNTIME_LOADED, number, info, context); }
+static void upper(int number, siginfo_t *info, void *context) { handle(CRASH_RUNTIME_ATTACHED, number, info, context); }
+
+/* Without one, a stack overflow cannot be recorded. */
+static void provide_signal_stack(void) {
+    stack_t stack;
+    if (sigaltstack(NULL, &stack) || !(stack.ss_flags & SS_DISABLE)) return;
+    stack = (stack_t){.ss_size = SPARE_STACK_SIZE};
+    stack.ss_sp = mmap(NULL, stack.ss_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    if (stack.ss_sp != MAP_FAILED) sigaltstack(&stack, NULL);
+}
+
+/* Ours takes over the mask and flags of the handler that it replaces, so the kernel treats both alike. */
+static void install(int number, signal_handler *handler, struct sigaction *replaced) {
+    if (sigaction(number, NULL, replaced) || replaced->sa_handler == SIG_IGN || replaced->sa_sigaction == lower) return;
+    struct sigaction action = *replaced;
+    if (replaced->sa_handler == SIG_DFL) action = (struct sigaction){.sa_flags = SA_ONSTACK};
+    action.sa_flags |= SA_SIGINFO;
+    action.sa_sigaction = handler;
+    sigaction(number, &action, NULL);
+}
+
+void crash_watch(enum crash_layer layer) {
+    static int installed = -1;
+    if (installed >= (int)layer) return;
+    installed = layer;
+    provide_signal_stack();
+    for (size_t i = 0; i < COUNT(FATAL_SIGNALS); i++)
+        install(FATAL_SIGNALS[i], layer == CRASH_RUNTIME_LOADED ? lower : upper, &previous[layer][FATAL_SIGNALS[i]]);
+}

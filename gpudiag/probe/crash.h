@@ -1,0 +1,8 @@
+/* Records fatal signals, then lets each do what it would have done. */
+#pragma once
+
+/* A program may install its own handlers between the two moments, so each has a layer of ours. */
+enum crash_layer { CRASH_RUNTIME_LOADED, CRASH_RUNTIME_ATTACHED };
+
+/* Installs that layer, once. */
+void crash_watch(enum crash_layer layer);

@@ -1,0 +1,19 @@
+/* Dispatch records, and the header's table of queues. */
+#pragma once
+#include "format.h"
+#include "kernels.h"
+
+/* Never NULL. Once the table is full of live queues, the entry is kept out of the file. */
+struct queue_entry *queue_entry_open(int gpu, uint64_t address, uint32_t size);
+/* This queue's dispatches up to `number` are known to have finished. */
+void queue_entry_finish(struct queue_entry *queue, uint64_t number);
+
+/* The controls that select this kernel's next launch. */
+unsigned dispatch_controls(struct kernel *kernel);
+/* Numbers and writes a launch. The caller fills in the packet's fields, thread, stack and flags; `arguments` is NULL
+ * if they cannot be read. */
+void dispatch_write(struct dispatch_record *record, struct kernel *kernel, struct queue_entry *queue,
+                    const void *arguments);
+/* Adds flags to a record of the current block. */
+void dispatch_flag(uint64_t number, uint16_t flags);
+void dispatches_after_fork(void);

@@ -1,0 +1,81 @@
+#include "interpose.h"
+
+#include <dlfcn.h>
+
+#include "process.h"
+#include "vendor.h"
+
+/* Sanitizers call dlsym while they start, before their own memory and libc's wrappers are ready. */
+#define EARLY __attribute__((no_sanitize("address", "thread")))
+
+typedef void *lookup(void *handle, const char *name);
+
+#if defined(__x86_64__)
+#define FIRST_VERSION "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+#define FIRST_VERSION "GLIBC_2.17"
+#else
+#error "the probe is written for x86-64 and AArch64"
+#endif
+
+EARLY static lookup *real_dlsym(void) {
+    static lookup *real;
+    if (!LOAD(real)) STORE(real, (lookup *)dlvsym(RTLD_NEXT, "dlsym", FIRST_VERSION));
+    return LOAD(real);
+}
+
+void *find_symbol(void *handle, const char *name) {
+    void *found = real_dlsym()(handle, name);
+    if (!found) dlerror();
+    return found;
+}
+
+void *find_symbol_in(const char *library, const char *name) {
+    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    if (!handle) return dlerror(), NULL;
+    void *found = find_symbol(handle, name);
+    if (!found) dlclose(handle);
+    return found;
+}
+
+static void *diverting_dlsym(void *handle, const char *name) {
+    void *found = real_dlsym()(handle, name);
+    if (!found) return NULL;
+    found = vendor_divert(name, found);
+    if (!found) real_dlsym()(RTLD_NEXT, name); /* fails too, which gives dlerror its message */
+    return found;
+}
+
+EARLY static bool starts_with(const char *text, const char *prefix) {
+    while (*prefix && *text == *prefix) text++, prefix++;
+    return !*prefix;
+}
+
+EARLY __attribute__((used)) lookup *choose_dlsym(void *handle, const char *name) {
+    if (handle == RTLD_NEXT || !name) return real_dlsym();
+    bool wanted = starts_with(name, vendor_prefix);
+    if (wanted || starts_with(name, "PyInit_")) process_notice_runtime();
+    return wanted && vendor_wraps(name) ? diverting_dlsym : real_dlsym();
+}
+
+/* RTLD_NEXT and RTLD_DEFAULT depend on who calls, so the real dlsym must be reached by a jump, not a call. */
+__asm__(".pushsection .text\n.p2align 4\n.globl dlsym\n.type dlsym, %function\ndlsym:\n.cfi_startproc\n"
+#if defined(__x86_64__)
+        "endbr64\n"
+        "sub $24, %rsp\n.cfi_adjust_cfa_offset 24\n"
+        "mov %rdi, (%rsp)\nmov %rsi, 8(%rsp)\n"
+        "call choose_dlsym\n"
+        "mov (%rsp), %rdi\nmov 8(%rsp), %rsi\n"
+        "add $24, %rsp\n.cfi_adjust_cfa_offset -24\n"
+        "jmp *%rax\n"
+#else
+        "hint 34\n" /* bti c */
+        "stp x29, x30, [sp, -32]!\n.cfi_adjust_cfa_offset 32\n.cfi_rel_offset x29, 0\n.cfi_rel_offset x30, 8\n"
+        "stp x0, x1, [sp, 16]\n"
+        "bl choose_dlsym\n"
+        "mov x16, x0\n"
+        "ldp x0, x1, [sp, 16]\n"
+        "ldp x29, x30, [sp], 32\n.cfi_adjust_cfa_offset -32\n.cfi_restore x29\n.cfi_restore x30\n"
+        "br x16\n"
+#endif
+        ".cfi_endproc\n.size dlsym, . - dlsym\n.popsection\n");

@@ -1,0 +1,18 @@
+/* The calling thread's Python frames, read straight from CPython's memory: taking the GIL could deadlock.
+ * They cannot change meanwhile, since their thread is here, and they keep their code objects alive. */
+#pragma once
+#include "probe.h"
+
+struct python_frame {
+    const char *code;
+    int offset; /* of the current instruction, in bytes */
+};
+
+/* Looks for an interpreter, without the lock. Returns its version if that is one we cannot read, else NULL. */
+const char *python_find(void);
+/* Innermost first. */
+size_t python_frames(struct python_frame *frames, size_t most);
+/* Goes by content, since a freed code object's address is soon another's. */
+uint64_t python_hash(uint64_t hash, const struct python_frame *frames, size_t count);
+/* Adds the file, line and function to the event being built. */
+void python_describe(struct python_frame frame);

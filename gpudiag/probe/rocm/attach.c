@@ -1,0 +1,74 @@
+/* Where ROCr loads the probe, through HSA_TOOLS_LIB or by finding it among the preloaded libraries. */
+#include <string.h>
+
+#include "../event.h"
+#include "../process.h"
+#include "../vendor.h"
+#include "agents.h"
+#include "calls.h"
+#include "code.h"
+#include "progress.h"
+#include "refusals.h"
+#include "rings.h"
+
+const char vendor_name[] = "amd";
+const char vendor_runtime[] = "libhsa-runtime64";
+
+/* This finds the probe even where the program overwrites HSA_TOOLS_LIB. */
+EXPORT const uint32_t HSA_AMD_TOOL_PRIORITY = 50;
+
+static bool attached;
+
+EXPORT bool OnLoad(struct api_table *table, uint64_t version, uint64_t failed_count, const char *const *failed) {
+    (void)version, (void)failed_count, (void)failed;
+    if (attached) return true;
+    if (!hsa_adopt(table)) {
+        LOCKED;
+        process_open();
+        notice("this ROCm runtime's call table is of a newer kind than gpudiag knows, so nothing is recorded");
+        return true;
+    }
+    if (!process_attach()) return true;
+    LOCKED;
+    attached = true;
+    agents_attach();
+    code_attach();
+    queues_attach();
+    rings_attach();
+    progress_attach();
+    calls_attach();
+    return true;
+}
+
+/* The runtime is about to free its queues and signals. It may be started again. */
+EXPORT void OnUnload(void) {
+    LOCKED;
+    attached = false;
+    queues_forget_all(true);
+    code_forget_all();
+}
+
+void vendor_look(enum look look) {
+    for (struct queue *queue = queues; queue; queue = queue->next) {
+        if (look == LOOK_FINAL) ring_sweep(queue);
+        progress_look(queue);
+        if (look != LOOK_PROGRESS) progress_watch(queue);
+    }
+    struct queue *queue = queues;
+    while (look == LOOK_PERIODIC && queue && !ring_watch(queue)) queue = queue->next;
+}
+
+bool vendor_owns(const char *file_name) {
+    static const char *const PREFIXES[] = {"libamdhip64", "libamdocl64", vendor_runtime, "libc.so",  "libpthread.so",
+                                           "libstdc++.so", "libasan.so",  "libtsan.so"};
+    for (size_t i = 0; i < COUNT(PREFIXES); i++)
+        if (!strncmp(file_name, PREFIXES[i], strlen(PREFIXES[i]))) return true;
+    return false;
+}
+
+void vendor_after_fork(void) {
+    attached = false;
+    queues_forget_all(false);
+    code_forget_all();
+    refusals_after_fork();
+}

@@ -1,0 +1,185 @@
+/* Wrappers for the HIP calls whose failure or meaning HSA never sees. Each exists twice. The exported one serves
+ * programs that link HIP, and calls what they would have called. The other is what dlsym hands out, and calls what
+ * dlsym really found: so a second tool that wraps the same call is neither bypassed nor entered twice. */
+#include <dlfcn.h>
+#include <errno.h>
+
+#include "../allocations.h"
+#include "../interpose.h"
+#include "../modules.h"
+#include "../stacks.h"
+#include "../table.h"
+#include "../vendor.h"
+#include "packets.h"
+#include "refusals.h"
+
+#define GEOMETRY uint32_t gx, uint32_t gy, uint32_t gz, uint32_t wx, uint32_t wy, uint32_t wz
+#define SHAPE {{gx, gy, gz}}, {{wx, wy, wz}}
+#define STUB const void *f, struct dim3 grid, struct dim3 workgroup, void **parameters
+
+/* What to do with each call's outcome. They can use `error`, `call`, `real` and the call's own parameters. */
+#define LAUNCH(...) if (error) refusal_of_launch(call, error, real, (struct hip_launch){.function = __VA_ARGS__})
+#define STUB_LAUNCH LAUNCH(f, grid, workgroup, lds, parameters, NULL, false)
+#define NODE \
+    if (error && readable(p, sizeof *p)) LAUNCH(p->function, p->grid, p->workgroup, p->dynamic_lds, p->parameters, p->extra, false)
+#define DEVICES \
+    if (error && count && readable(p, sizeof *p)) LAUNCH(p->function, p->grid, p->workgroup, p->dynamic_lds, p->parameters, NULL, false)
+#define CONFIGURED(extra) \
+    if (error && readable(p, sizeof *p)) LAUNCH(f, p->grid, p->workgroup, p->dynamic_lds, parameters, extra, false)
+#define LOADING uint64_t before = refusals_before_load()
+#define LOADED(path, image) \
+    if (error) refusal_of_module(call, error, path, image); else refusals_module_loaded(*module, before)
+#define FAILED(argument, value) if (error) refusal_of_call(call, error, argument, (uint64_t)(value))
+#define REPLAYED replaying_graph = false; FAILED(NULL, 0)
+
+#define EXT_PARAMETERS const void *f, GEOMETRY, size_t lds, void *stream, void **parameters, void **extra, void *start, void *stop
+#define EXT_ARGUMENTS f, gx, gy, gz, wx, wy, wz, lds, stream, parameters, extra, start, stop
+#define EXT_LAUNCH LAUNCH(f, SHAPE, lds, parameters, extra, true)
+
+/* Symbol, parameters, arguments, a step before the call and one after it. */
+#define HIP_CALLS(X) \
+    X(hipLaunchKernel, (STUB, size_t lds, void *stream), (f, grid, workgroup, parameters, lds, stream), , STUB_LAUNCH) \
+    X(hipLaunchKernel_spt, (STUB, size_t lds, void *stream), (f, grid, workgroup, parameters, lds, stream), , STUB_LAUNCH) \
+    X(hipLaunchCooperativeKernel, (STUB, uint32_t lds, void *stream), \
+      (f, grid, workgroup, parameters, lds, stream), , STUB_LAUNCH) \
+    X(hipLaunchCooperativeKernel_spt, (STUB, uint32_t lds, void *stream), \
+      (f, grid, workgroup, parameters, lds, stream), , STUB_LAUNCH) \
+    X(hipExtLaunchKernel, (STUB, size_t lds, void *stream, void *start, void *stop, int flags), \
+      (f, grid, workgroup, parameters, lds, stream, start, stop, flags), , STUB_LAUNCH) \
+    X(hipLaunchKernelExC, (const struct launch_config *p, const void *f, void **parameters), \
+      (p, f, parameters), , CONFIGURED(NULL)) \
+    X(hipDrvLaunchKernelEx, (const struct launch_config *p, const void *f, void **parameters, void **extra), \
+      (p, f, parameters, extra), , CONFIGURED(extra)) \
+    X(hipLaunchByPtr, (const void *f), (f), , FAILED("hostFunction", f)) \
+    X(hipModuleLaunchKernel, (const void *f, GEOMETRY, uint32_t lds, void *stream, void **parameters, void **extra), \
+      (f, gx, gy, gz, wx, wy, wz, lds, stream, parameters, extra), , LAUNCH(f, SHAPE, lds, parameters, extra, false)) \
+    X(hipModuleLaunchCooperativeKernel, (const void *f, GEOMETRY, uint32_t lds, void *stream, void **parameters), \
+      (f, gx, gy, gz, wx, wy, wz, lds, stream, parameters), , LAUNCH(f, SHAPE, lds, parameters, NULL, false)) \
+    X(hipExtModuleLaunchKernel, (EXT_PARAMETERS, uint32_t flags), (EXT_ARGUMENTS, flags), , EXT_LAUNCH) \
+    X(_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j, \
+      (EXT_PARAMETERS, uint32_t flags), (EXT_ARGUMENTS, flags), call = "hipExtModuleLaunchKernel", EXT_LAUNCH) \
+    X(hipHccModuleLaunchKernel, (EXT_PARAMETERS), (EXT_ARGUMENTS), , EXT_LAUNCH) \
+    X(_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_, \
+      (EXT_PARAMETERS), (EXT_ARGUMENTS), call = "hipHccModuleLaunchKernel", EXT_LAUNCH) \
+    X(hipLaunchCooperativeKernelMultiDevice, (const struct device_launch *p, int count, uint32_t flags), \
+      (p, count, flags), , DEVICES) \
+    X(hipExtLaunchMultiKernelMultiDevice, (const struct device_launch *p, int count, uint32_t flags), \
+      (p, count, flags), , DEVICES) \
+    X(hipModuleLaunchCooperativeKernelMultiDevice, (const struct module_device_launch *p, int count, uint32_t flags), \
+      (p, count, flags), , DEVICES) \
+    X(hipGraphAddKernelNode, (void *node, void *graph, void *after, size_t count, const struct kernel_node *p), \
+      (node, graph, after, count, p), , NODE) \
+    X(hipGraphKernelNodeSetParams, (void *node, const struct kernel_node *p), (node, p), , NODE) \
+    X(hipGraphExecKernelNodeSetParams, (void *graph, void *node, const struct kernel_node *p), (graph, node, p), , NODE) \
+    X(hipGraphLaunch, (void *graph, void *stream), (graph, stream), replaying_graph = true, REPLAYED) \
+    X(hipGraphLaunch_spt, (void *graph, void *stream), (graph, stream), replaying_graph = true, REPLAYED) \
+    X(hipModuleLoad, (void **module, const char *path), (module, path), LOADING, LOADED(path, NULL)) \
+    X(hipModuleLoadData, (void **module, const void *image), (module, image), LOADING, LOADED(NULL, image)) \
+    X(hipModuleLoadDataEx, (void **module, const void *image, uint32_t count, void *options, void *values), \
+      (module, image, count, options, values), LOADING, LOADED(NULL, image)) \
+    X(hipModuleGetFunction, (void **f, void *module, const char *name), (f, module, name), , \
+      if (!error) refusals_function_found(*f, module)) \
+    X(hipMalloc, (void **memory, size_t size), (memory, size), , FAILED("size", size)) \
+    X(hipMallocManaged, (void **memory, size_t size, uint32_t flags), (memory, size, flags), , \
+      FAILED("size", size); else managed(*memory, size)) \
+    X(hipFree, (void *memory), (memory), uint64_t number = managed_number(memory), \
+      if (!error && number) managed_freed(memory, number))
+
+#define HIP_ID(symbol, ...) HIP_##symbol,
+enum hip_call { HIP_CALLS(HIP_ID) HIP_CALL_COUNT };
+
+static void *next_definitions[HIP_CALL_COUNT], *looked_up[HIP_CALL_COUNT];
+static struct table by_caller;
+static __thread bool inside; /* older HIP calls its own exports */
+
+/* Where the driver can migrate pages, HIP maps managed memory itself, and HSA sees neither end of its life. */
+static void managed(void *memory, size_t size) {
+    LOCKED;
+    if (memory) allocation_make_managed((struct span){(uintptr_t)memory, size});
+}
+
+static uint64_t managed_number(void *memory) {
+    LOCKED;
+    return allocation_managed_number((uintptr_t)memory);
+}
+
+static void managed_freed(void *memory, uint64_t number) {
+    LOCKED;
+    if (allocation_managed_number((uintptr_t)memory) == number)
+        allocation_free(ALLOCATION_MANAGED, (uintptr_t)memory, stack_here(true));
+}
+
+static void *in_any_hip(const char *symbol) {
+    struct module hip = {0};
+    {
+        LOCKED;
+        module_named("libamdhip64", &hip);
+    }
+    return hip.name ? find_symbol_in(hip.name, symbol) : NULL;
+}
+
+/* HIP is often a dependency of a library that was loaded privately, and a process may even hold two. */
+static void *definition_for(enum hip_call id, const char *symbol, const void *caller) {
+    uint64_t key = hash_word(id, (uintptr_t)caller / 4096);
+    struct module module = {0};
+    void *found;
+    {
+        LOCKED;
+        if ((found = TABLE_GET(&by_caller, key))) return found;
+        module_at(caller, &module);
+    }
+    if ((found = find_symbol(RTLD_NEXT, symbol))) return STORE(next_definitions[id], found), found;
+    if (module.name && *module.name) found = find_symbol_in(module.name, symbol);
+    if (!found || found == find_symbol(RTLD_DEFAULT, symbol)) found = in_any_hip(symbol);
+    LOCKED;
+    TABLE_SET(&by_caller, key, found);
+    return found;
+}
+
+#define LIST(...) __VA_ARGS__
+#define WRAPPERS(symbol, parameters, arguments, before, after)                                   \
+    static int watch_##symbol(int(*real) parameters, LIST parameters) {                          \
+        if (inside) return real arguments;                                                       \
+        const char *call __attribute__((unused)) = #symbol;                                      \
+        before;                                                                                  \
+        inside = true;                                                                           \
+        int error = real arguments, saved_errno = errno;                                         \
+        inside = false;                                                                          \
+        after;                                                                                   \
+        errno = saved_errno;                                                                     \
+        return error;                                                                            \
+    }                                                                                            \
+    static int diverted_##symbol parameters {                                                    \
+        return watch_##symbol(LOAD(looked_up[HIP_##symbol]), LIST arguments);                    \
+    }                                                                                            \
+    static int exported_##symbol parameters {                                                    \
+        void *real = LOAD(next_definitions[HIP_##symbol]);                                       \
+        if (!real) real = definition_for(HIP_##symbol, #symbol, __builtin_return_address(0));    \
+        return real ? watch_##symbol(real, LIST arguments) : HIP_NO_DEVICE;                      \
+    }                                                                                            \
+    EXPORT int symbol parameters __attribute__((alias("exported_" #symbol)));
+HIP_CALLS(WRAPPERS)
+
+#define ENTRY(symbol, ...) {#symbol, exported_##symbol, diverted_##symbol},
+static const struct {
+    const char *symbol;
+    void *exported, *diverted;
+} ENTRIES[] = {HIP_CALLS(ENTRY)};
+
+static enum hip_call id_of(const char *name) {
+    enum hip_call id = 0;
+    while (id < HIP_CALL_COUNT && strcmp(ENTRIES[id].symbol, name)) id++;
+    return id;
+}
+
+const char vendor_prefix[] = "hip";
+bool vendor_wraps(const char *name) { return id_of(name) < HIP_CALL_COUNT; }
+
+void *vendor_divert(const char *name, void *found) {
+    enum hip_call id = id_of(name);
+    /* A program that asks whether HIP is there must not take our export for it. */
+    if (found == ENTRIES[id].exported) return find_symbol(RTLD_NEXT, name) || in_any_hip(name) ? found : NULL;
+    void *first = NULL;
+    __atomic_compare_exchange_n(&looked_up[id], &first, found, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+    return !first || first == found ? ENTRIES[id].diverted : found;
+}

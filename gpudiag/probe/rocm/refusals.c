@@ -1,0 +1,181 @@
+#include "refusals.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "../event.h"
+#include "../failures.h"
+#include "../interpose.h"
+#include "../modules.h"
+#include "../process.h"
+#include "../stacks.h"
+#include "../table.h"
+#include "agents.h"
+#include "code.h"
+#include "metadata.h"
+
+#define MOST_PARAMETERS 512
+#define MOST_ARGUMENT_BYTES 16384
+#define IMAGE_START_SIZE 4096
+#define MOST_EXTRA_PAIRS 4
+
+static struct table serials; /* of the code objects of modules and functions */
+
+uint64_t refusals_before_load(void) {
+    LOCKED;
+    return code_list() ? code_list()->serial : 0;
+}
+
+void refusals_module_loaded(const void *module, uint64_t before) {
+    LOCKED;
+    const struct code *code = code_list();
+    while (code && code->loading_thread != thread_id()) code = code->next;
+    TABLE_SET(&serials, module, code && code->serial > before ? code->serial : 0);
+}
+
+void refusals_function_found(const void *function, const void *module) {
+    LOCKED;
+    TABLE_SET(&serials, function, TABLE_GET(&serials, module));
+}
+
+void refusals_after_fork(void) { serials = (struct table){0}; }
+
+static struct module module_of(const void *address) {
+    struct module module = {0};
+    LOCKED;
+    module_at(address, &module);
+    return module;
+}
+
+/* Neither call touches the error that the program will fetch. A host stub is in a library; a hipFunction_t is not. */
+static const char *name_of(const void *function, bool is_stub, int error, const void *runtime) {
+    const char *library = module_of(runtime).name;
+    if (!library || !function) return NULL;
+    if (is_stub) {
+        const char *(*by_stub)(const void *, void *) = find_symbol_in(library, "hipKernelNameRefByPtr");
+        return by_stub ? by_stub(function, NULL) : NULL;
+    }
+    const char *(*by_handle)(const void *) = find_symbol_in(library, "hipKernelNameRef");
+    return by_handle && error != HIP_INVALID_HANDLE ? by_handle(function) : NULL;
+}
+
+static bool same_bytes(const struct code *a, const struct code *b) {
+    return a->bytes && b->bytes && a->size == b->size && !memcmp(a->bytes, b->bytes, a->size);
+}
+
+struct source {
+    struct code *code; /* NULL unless it is certain */
+    int gpu;
+};
+
+/* Better no code object than the wrong one: its limits would explain a refusal that did not happen. */
+static struct source source_of(const char *name, const void *function, const char *stub_library) {
+    uint64_t serial = stub_library ? 0 : table_get(&serials, (uintptr_t)function);
+    struct source source = {NULL, -1};
+    for (struct code *code = code_list(); code; code = code->next) {
+        bool elsewhere = stub_library && code->library && code->library != stub_library;
+        if ((serial && code->serial != serial) || elsewhere || !code_has(code, name)) continue;
+        if (!source.code) source = (struct source){code, gpu_of(code->agent)};
+        else if (!same_bytes(code, source.code)) return (struct source){NULL, -1};
+        else if (code->agent != source.code->agent) source.gpu = -1;
+    }
+    return source;
+}
+
+static void add_buffer(void **extra, const struct kernel *kernel) {
+    const void *buffer = NULL;
+    const size_t *size = NULL;
+    for (int pair = 0; pair < MOST_EXTRA_PAIRS && readable(extra, 2 * sizeof *extra); pair++, extra += 2) {
+        if ((uintptr_t)extra[0] == EXTRA_BUFFER) buffer = extra[1];
+        else if ((uintptr_t)extra[0] == EXTRA_BUFFER_SIZE) size = extra[1];
+        else break;
+    }
+    if (!readable(size, sizeof *size)) return;
+    size_t kept = kernel->kernarg_size && kernel->kernarg_size < *size ? kernel->kernarg_size : *size;
+    if (kept <= MOST_ARGUMENT_BYTES && readable(buffer, kept)) event_bytes("kernarg", buffer, kept);
+}
+
+static void add_parameters(void **parameters, const struct code *code, const char *name) {
+    static uint32_t sizes[MOST_PARAMETERS];
+    size_t count = code && code->bytes ? metadata_argument_sizes(code->bytes, code->size, name, sizes, COUNT(sizes)) : 0;
+    if (!readable(parameters, count * sizeof *parameters)) return;
+    event_array("parameters");
+    for (size_t i = 0, total = 0; i < count; i++) {
+        if ((total += sizes[i]) > MOST_ARGUMENT_BYTES || !readable(parameters[i], sizes[i])) break;
+        event_bytes(NULL, parameters[i], sizes[i]);
+    }
+    event_close();
+}
+
+static void record_launch(const char *call, int error, const struct hip_launch *launch, const char *name,
+                          const char *stub_library) {
+    LOCKED;
+    if (!process_open()) return;
+    struct source source = name ? source_of(name, launch->function, stub_library) : (struct source){NULL, -1};
+    const struct kernel *kernel = source.code ? code_kernel_named(source.code, name)
+                                  : name      ? kernel_named(name, "", 0, NULL, NULL)
+                                              : kernel_unknown();
+    failed_call_begin("hip", call, error);
+    if (stub_library) event_text("binary", stub_library);
+    event_map("launch");
+    event_number("kernel", kernel->id);
+    event_triple("grid", launch->grid.axes);
+    event_triple("workgroup", launch->workgroup.axes);
+    event_flag("grid_in_groups", !launch->grid_in_items);
+    event_number("dynamic_lds", launch->dynamic_lds);
+    event_signed("gpu", source.gpu);
+    if (launch->parameters) add_parameters(launch->parameters, source.code, name);
+    else if (launch->extra) add_buffer(launch->extra, kernel);
+    event_close();
+    failure_end(call, error);
+}
+
+static bool recording(void) {
+    stacks_prepare();
+    LOCKED;
+    return process_open();
+}
+
+void refusal_of_launch(const char *call, int error, const void *runtime, struct hip_launch launch) {
+    if (!recording()) return;
+    const char *stub_library = module_of(launch.function).path;
+    bool askable = stub_library || readable(launch.function, sizeof(void *));
+    const char *name = askable ? name_of(launch.function, stub_library, error, runtime) : NULL;
+    record_launch(call, error, &launch, name && *name ? name : NULL, stub_library);
+}
+
+/* A code object or a bundle says how far its headers go. Of anything else, only enough to tell what it is. */
+static size_t image_start_size(const unsigned char *image) {
+    static const char BUNDLE[] = "__CLANG_OFFLOAD_BUNDLE__";
+    enum { MAGIC_SIZE = 4, ELF_HEADER_SIZE = 64, ENTRY_SIZE = 24, ENTRY_NAME_LENGTH = 16 };
+    if (!readable(image, ELF_HEADER_SIZE)) return 0;
+    if (!memcmp(image, "\177ELF", MAGIC_SIZE)) return ELF_HEADER_SIZE;
+    if (strncmp((const char *)image, BUNDLE, sizeof BUNDLE - 1)) return MAGIC_SIZE;
+    uint64_t entries, length, size = sizeof BUNDLE - 1 + sizeof entries;
+    memcpy(&entries, image + sizeof BUNDLE - 1, sizeof entries);
+    for (; entries && readable(image + size, ENTRY_SIZE); entries--, size += ENTRY_SIZE + length) {
+        memcpy(&length, image + size + ENTRY_NAME_LENGTH, sizeof length);
+        if (length > IMAGE_START_SIZE || size + length > IMAGE_START_SIZE || !readable(image + size, ENTRY_SIZE + length)) break;
+    }
+    return size;
+}
+
+void refusal_of_module(const char *call, int error, const char *path, const void *image) {
+    static char resolved[PATH_MAX];
+    if (!recording()) return;
+    LOCKED;
+    failed_call_begin("hip", call, error);
+    if (path) event_text("binary", realpath(path, resolved) ? resolved : path);
+    if (image) event_bytes("image_start", image, image_start_size(image));
+    failure_end(call, error);
+}
+
+void refusal_of_call(const char *call, int error, const char *argument, uint64_t value) {
+    if (!recording()) return;
+    LOCKED;
+    failed_call_begin("hip", call, error);
+    event_map("arguments");
+    if (argument) event_number(argument, value);
+    event_close();
+    failure_end(call, error);
+}

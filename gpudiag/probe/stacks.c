@@ -1,0 +1,128 @@
+#include "stacks.h"
+
+#include <execinfo.h>
+
+#include "event.h"
+#include "modules.h"
+#include "python.h"
+#include "table.h"
+#include "vendor.h"
+#include "writer.h"
+
+#define MOST_FRAMES 128
+#define NO_STACK UINT64_MAX
+
+static struct {
+    struct table ids;       /* by the hash of the frames */
+    struct table functions; /* by the hash of a return address */
+    uint32_t count;
+    uint64_t bytes;
+    const char *unknown_python;
+} stacks;
+
+/* Static, as a signal handler's stack may be small. */
+static struct {
+    void *addresses[MOST_FRAMES], **native;
+    struct python_frame python[MOST_FRAMES];
+    size_t native_count, python_count;
+    uint64_t unloads;
+} frames;
+
+void stacks_prepare(void) {
+    void *address;
+    backtrace(&address, 1);
+    const char *unknown_python = python_find();
+    LOCKED;
+    stacks.unknown_python = unknown_python;
+}
+
+static const char *function_at(const struct module *module, uintptr_t address) {
+    uint64_t key = hash_word(frames.unloads, address);
+    const char *name = TABLE_GET(&stacks.functions, key);
+    if (!name) TABLE_SET(&stacks.functions, key, name = module_function(module, address));
+    return name;
+}
+
+/* Returns whether any frame belongs to the program. */
+static bool describe_native(void) {
+    struct module own = {0}, module;
+    bool in_program = false;
+    module_at(describe_native, &own);
+    event_array("native");
+    for (size_t i = 0; i < frames.native_count && event_has_room(); i++) {
+        uintptr_t address = (uintptr_t)frames.native[i];
+        if (!module_at((void *)(address - 1), &module)) module = (struct module){.path = "", .name = ""};
+        if (module.path == own.path) continue;
+        in_program |= !vendor_owns(basename(module.name));
+        event_array(NULL);
+        event_text(NULL, module.path);
+        event_number(NULL, address - module.bias);
+        event_text(NULL, function_at(&module, address - 1));
+        event_close();
+    }
+    event_close();
+    return in_program;
+}
+
+static uint64_t write_stack(bool of_any_thread) {
+    event_begin("stack");
+    event_number("id", stacks.count + 1);
+    event_array("python");
+    for (size_t i = 0; i < frames.python_count && event_has_room(); i++) {
+        event_array(NULL);
+        python_describe(frames.python[i]);
+        event_close();
+    }
+    event_close();
+    if (frames.native_count && !describe_native() && !frames.python_count && !of_any_thread) return NO_STACK;
+    size_t size = event_end(EVENT_KEPT);
+    stacks.bytes += size;
+    return size ? ++stacks.count : NO_STACK;
+}
+
+static uint32_t intern(bool interrupted) {
+    if (stacks.unknown_python)
+        ONCE(notice("Python frames are not recorded: they need a standard build of CPython 3.10 to 3.14, not %.60s",
+                    stacks.unknown_python));
+    if (!frames.native_count && !frames.python_count) return 0;
+    uint64_t key = interrupted;
+    if (frames.native_count) {
+        frames.unloads = modules_unloaded();
+        key = hash_bytes(key + 2 * frames.unloads, frames.native, frames.native_count * sizeof *frames.native);
+    }
+    key = python_hash(key, frames.python, frames.python_count);
+    uint64_t id = table_get(&stacks.ids, key);
+    if (!id && !interrupted && stacks.bytes > writer_bound() / 4) {
+        ONCE(notice("stacks filled their quarter of GPUDIAG_MAX_MB, so new ones were left out"));
+        return 0;
+    }
+    if (!id) table_set(&stacks.ids, key, id = write_stack(interrupted));
+    return id == NO_STACK ? 0 : id;
+}
+
+static void take_frames(bool native, bool python) {
+    frames.native = frames.addresses;
+    frames.native_count = native ? backtrace(frames.addresses, MOST_FRAMES) : 0;
+    frames.python_count = python ? python_frames(frames.python, MOST_FRAMES) : 0;
+}
+
+uint32_t stack_here(bool native) {
+    if (!writer_is_open()) return 0;
+    take_frames(native, true);
+    return intern(false);
+}
+
+uint32_t stack_interrupted(const void *instruction, bool whole) {
+    take_frames(whole, whole);
+    if (!whole) frames.addresses[frames.native_count++] = (void *)instruction;
+    for (size_t i = 0; i < frames.native_count; i++) {
+        if (frames.addresses[i] != instruction) continue;
+        frames.native += i;
+        frames.native_count -= i;
+        *frames.native = (char *)instruction + 1; /* readers step back from a return address */
+        break;
+    }
+    return intern(true);
+}
+
+void stacks_after_fork(void) { memset(&stacks, 0, sizeof stacks); }
