@@ -95,7 +95,7 @@ class Tracker:
         return run
 
     def _propagation(self, ins: Instruction) -> Callable[[Waves, Scalar], None]:
-        if ins.name in ("v_readlane_b32", "v_readfirstlane_b32", "v_writelane_b32"):
+        if ins.writes and ins.name in ("v_readlane_b32", "v_readfirstlane_b32", "v_writelane_b32"):
             return _single_lane(ins)
         if ins.indexes_registers:
             return _indexed_scalars

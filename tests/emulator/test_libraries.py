@@ -1,0 +1,62 @@
+"""Code from elsewhere, on AMD's runtimes over the virtual GPU: right answers, and nothing for --memcheck to report."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.emulator import test_expressions
+from tests.support.emulated import PRELUDE, needs_compilers
+
+PROGRAMS = Path(__file__).parent / "programs"
+pytestmark = [pytest.mark.slow, needs_compilers]
+
+
+def needs(header):
+    return pytest.mark.skipif(not (shutil.which("hipcc") and Path("/usr/include", header).exists()), reason=header)
+
+
+def build(folder, name, target, *libraries):
+    command = ["hipcc", "-std=c++17", "-O2", "-w", f"--offload-arch={target}", PROGRAMS / f"{name}.hip", *libraries]
+    subprocess.run([*command, "-o", folder / name], env={**os.environ, "HIP_PLATFORM": "amd"}, check=True)
+    return folder / name
+
+
+def under_memcheck(folder, target, *command):
+    options = ["--virtual", target, "--memcheck", "--error-exitcode", "99", "-o", folder / "capture"]
+    result = subprocess.run(
+        [sys.executable, "-m", "gpudiag", "run", *options, "--", *command], capture_output=True, text=True, timeout=300
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.splitlines()
+
+
+@needs("rocprim")
+@pytest.mark.parametrize("target", ["gfx900", "gfx90a"])
+def test_rocprim(tmp_path, target):
+    algorithms = ["reduce", "inclusive_scan", "exclusive_scan", "merge_sort", "radix_sort_pairs"]
+    sizes = ["1", "777", "100003"]
+    lines = under_memcheck(tmp_path, target, build(tmp_path, "rocprim", target), *sizes)
+    assert lines == [f"{name} right" for name in algorithms] * len(sizes)
+
+
+@needs("rocrand")
+def test_rocrand(tmp_path):
+    generators = ["philox", "normal_float", "normal_double", "sobol32", "mrg32k3a", "xorwow"]
+    lines = under_memcheck(tmp_path, "gfx90a", build(tmp_path, "rocrand", "gfx90a", "-lrocrand"))
+    assert lines == [f"{name} right" for name in generators]
+
+
+@pytest.mark.parametrize(("seed", "family", "level"), [(0, "integer", "-O2"), (1, "float", "-O2"), (2, "float", "-O0")])
+def test_random_expressions_from_hiprtc_on_gfx942(tmp_path, seed, family, level):
+    _, source, words, expected = test_expressions.problem(seed, family)
+    files = [tmp_path / name for name in ("source.hip", "words.npy", "results.npy")]
+    files[0].write_text(f"{PRELUDE}namespace ours {{\n{source}}}\nusing namespace ours;\n{test_expressions.KERNELS}")
+    np.save(files[1], words)
+    arguments = [files[0], level, files[1], str(expected.shape[1]), files[2]]
+    under_memcheck(tmp_path, "gfx942", sys.executable, PROGRAMS / "evaluate.py", *arguments)
+    np.testing.assert_array_equal(np.load(files[2]), [expected, expected])
