@@ -19,7 +19,8 @@ from typing import TYPE_CHECKING
 
 from gpudiag.errors import GpudiagError
 from gpudiag.virtual.device import KernelRunner
-from gpudiag.virtual.kfd import Machine, Process
+from gpudiag.virtual.kfd import Process
+from gpudiag.virtual.machine import Machine
 from gpudiag.virtual.settings import VirtualSettings
 
 if TYPE_CHECKING:

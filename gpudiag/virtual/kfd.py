@@ -12,15 +12,16 @@ from gpudiag.virtual.aql import AqlQueue
 from gpudiag.virtual.chips import FIRST_GPU_ID, LDS_APERTURE, SCRATCH_APERTURE
 from gpudiag.virtual.device import Device, KernelRunner, gpu_clock
 from gpudiag.virtual.events import SIGNAL, Events
-from gpudiag.virtual.memory import DOORBELL_BYTES, PAGE, AddressSpace, Heap, PageFault, Region
+from gpudiag.virtual.machine import Block, Machine
+from gpudiag.virtual.memory import DOORBELL_BYTES, PAGE, AddressSpace, PageFault, Region
 from gpudiag.virtual.pacing import Pacer
 from gpudiag.virtual.sdma import SdmaQueue
-from gpudiag.virtual.settings import VirtualSettings
 
 Reply = Callable[[int, bytes], None]
 Handler = TypeVar("Handler", bound=Callable[..., dict[int, Any] | None])
 
-_VRAM, _USERPTR, _WRITABLE = 1, 4, 1 << 31
+_VRAM, _GTT, _USERPTR, _WRITABLE = 1, 2, 4, 1 << 31
+_PAGE_WRITABLE = 4
 _AQL = 2
 _KERNEL_DUMPS_CORES = 1 << 31  # else ROCr tries to, and prints that it failed
 _WAIT_EVENTS = 0x0C
@@ -40,40 +41,6 @@ def _ioctl(number: int, layout: str) -> Callable[[Handler], Handler]:
     return register
 
 
-class Machine:
-    """What the processes share: the heap, and each GPU's finite VRAM."""
-
-    def __init__(self, settings: VirtualSettings) -> None:
-        self.settings = settings
-        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        self.heap = Heap(2 * settings.gpus * settings.vram + 2 * host_bytes + (64 << 30))
-        self.free_vram = [settings.vram] * settings.gpus
-        self._blocks: dict[int, list[Any]] = {}  # heap offset -> size, the GPU it is on (None: the host), users
-
-    def allocate(self, size: int, gpu: int | None) -> int:
-        if gpu is not None and size > self.free_vram[gpu]:
-            raise MemoryError
-        offset = self.heap.allocate(size)
-        if gpu is not None:
-            self.free_vram[gpu] -= size
-        self._blocks[offset] = [size, gpu, 1]
-        return offset
-
-    def share(self, offset: int) -> tuple[int, int | None]:
-        self._blocks[offset][2] += 1
-        size, gpu, _ = self._blocks[offset]
-        return size, gpu
-
-    def release(self, offset: int) -> None:
-        self._blocks[offset][2] -= 1
-        size, gpu, users = self._blocks[offset]
-        if not users:
-            del self._blocks[offset]
-            self.heap.release(offset, size)
-            if gpu is not None:
-                self.free_vram[gpu] += size
-
-
 class Process:
     def __init__(self, machine: Machine, memory: int, run_kernel: KernelRunner | None) -> None:
         self._machine = machine
@@ -86,6 +53,7 @@ class Process:
             for number in range(settings.gpus)
         }
         self._regions: dict[int, Region] = {}
+        self._mappings: dict[int, int] = {}  # address -> handle
         self._handles = itertools.count(1)
         self.queues: dict[int, AqlQueue | SdmaQueue] = {}
         self._pacer = Pacer(holds_kernels=run_kernel is not None)
@@ -137,7 +105,7 @@ class Process:
 
     @_ioctl(0x01, "II")
     def _version(self, *_: int) -> dict[int, int]:
-        return {0: 1, 1: 14 if self._settings.error_path == "exception" else 11}
+        return {0: 1, 1: 15 if self._settings.error_path == "exception" else 11}
 
     @_ioctl(0x25, "QII")
     def _enable_runtime(self, *_: int) -> dict[int, int]:
@@ -178,11 +146,17 @@ class Process:
         size += -size % PAGE
         if not size:
             raise OSError(errno.EINVAL, "empty allocation")
-        pinned, in_vram = bool(flags & _USERPTR), bool(flags & _VRAM)
-        if not pinned:
-            offset = self._machine.allocate(size, self._devices[gpu_id].number if in_vram else None)
-        region = Region(address, size, offset, pinned=pinned, in_vram=in_vram, writable=bool(flags & _WRITABLE))
-        return {2: self._new_handle(region, gpu_id), 3: offset}
+        writable = bool(flags & _WRITABLE)
+        if flags & _USERPTR:
+            region = Region(address, size, offset, pinned=True, in_vram=False, writable=writable)
+        else:
+            gpu = self._devices[gpu_id].number if flags & _VRAM else None
+            region = self._region_of(self._machine.allocate(size, gpu), address, writable)
+        return {2: self._new_handle(region, gpu_id), 3: region.offset}
+
+    def _region_of(self, block: Block, address: int, writable: bool = True) -> Region:
+        block.users += 1
+        return Region(address, block.size, block.offset, pinned=False, in_vram=block.gpu is not None, writable=writable)
 
     def _new_handle(self, region: Region, gpu_id: int) -> int:
         handle = gpu_id << 32 | next(self._handles)
@@ -214,15 +188,41 @@ class Process:
             self._devices[gpu_id] for gpu_id in struct.unpack(f"<{count}I", os.pread(self._memory, 4 * count, address))
         ]
 
-    @_ioctl(0x81, "QQQII")
-    def _export(self, handle: int, *_: int) -> dict[int, int]:
-        return {1: self._regions[handle].offset, 2: self._regions[handle].size}
+    # Memory is shared by its offset in the heap. For a dma-buf, the shim keeps that in a file of its own.
 
-    @_ioctl(0x80, "QQQQQII")
-    def _import(self, _: int, address: int, __: int, offset: int, ___: int, gpu_id: int, ____: int) -> dict[int, int]:
-        size, gpu = self._machine.share(offset)
-        region = Region(address, size, offset, pinned=False, in_vram=gpu is not None, writable=True)
-        return {0: self._new_handle(region, gpu_id), 2: offset}
+    @_ioctl(0x81, "QQQII")
+    def _export_handle(self, handle: int, *_: int) -> dict[int, int]:
+        return {1: self._machine.blocks[self._regions[handle].offset].offset, 2: 0}
+
+    @_ioctl(0x80, "QQQQQI")
+    def _import_handle(self, _: int, address: int, __: int, offset: int, ___: int, gpu_id: int) -> dict[int, int]:
+        return {0: self._new_handle(self._region_of(self._machine.blocks[offset], address), gpu_id), 2: offset}
+
+    @_ioctl(0x24, "QII")
+    def _export_dma_buffer(self, handle: int, *_: int) -> dict[int, int]:
+        return {2: self._machine.blocks[self._regions[handle].offset].offset // PAGE}
+
+    @_ioctl(0x1C, "QQIIII")
+    def _describe_dma_buffer(self, *fields: int) -> dict[int, int]:
+        block = self._machine.blocks[fields[-1] * PAGE]
+        flags = _WRITABLE | (_GTT if block.gpu is None else _VRAM)
+        return {0: block.size, 2: 0, 3: FIRST_GPU_ID + (block.gpu or 0), 4: flags}
+
+    @_ioctl(0x1D, "QQII")
+    def _import_dma_buffer(self, address: int, _: int, gpu_id: int, page: int) -> dict[int, int]:
+        return {1: self._new_handle(self._region_of(self._machine.blocks[page * PAGE], address), gpu_id)}
+
+    @_ioctl(0xFF, "QQII")
+    def _change_mapping(self, address: int, size: int, page: int, flags: int) -> None:
+        """Not KFD's: the shim's amdgpu_bo_va_op, behind hipMemMap. It applies to every GPU, and page 0 unmaps."""
+        if handle := self._mappings.pop(address, 0):
+            self._free(handle)
+        if page:
+            region = self._region_of(self._machine.blocks[page * PAGE], address, bool(flags & _PAGE_WRITABLE))
+            region.size = min(region.size, size)
+            self._mappings[address] = self._new_handle(region, 0)
+            for device in self._devices.values():
+                device.memory.map(region)
 
     @_ioctl(0x08, "Q6I")
     def _create_event(self, _: int, __: int, kind: int, auto_reset: int, *___: int) -> dict[int, int]:

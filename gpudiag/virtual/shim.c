@@ -22,6 +22,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -31,6 +32,7 @@
 #define NEXT(name) ({ static __typeof__(&name) next; next ? next : (next = dlsym(RTLD_NEXT, #name)); })
 
 enum { ATTACH, OPEN_DEVICE };  // requests that are not ioctls
+enum { DESCRIBE_DMA_BUFFER = 0x1c, IMPORT_DMA_BUFFER = 0x1d, EXPORT_DMA_BUFFER = 0x24, CHANGE_MAPPING = 0xff };
 enum { GPUDIAG_FAILED = 125 };
 
 // A descriptor and what it was opened on: programs close descriptors that they do not know, and reuse the numbers.
@@ -206,6 +208,17 @@ EXPORT FILE *popen(const char *command, const char *mode) {
     return NEXT(popen)(after(command, "lsmod | grep amdgpu") && enabled() ? "echo amdgpu" : command, mode);
 }
 
+// A dma-buf is a file that holds the page at which the memory starts in the driver's file. The driver sees only pages.
+static int dma_buffer_at(uint32_t page) {
+    int fd = memfd_create("gpudiag-dma-buf", MFD_CLOEXEC);
+    return write(fd, &page, sizeof page) < 0 ? -1 : fd;
+}
+
+static uint32_t page_of(int dma_buffer) {
+    uint32_t page;
+    return pread(dma_buffer, &page, sizeof page, 0) == sizeof page ? page : 0;
+}
+
 EXPORT int ioctl(int fd, unsigned long request, ...) {
     va_list rest;
     va_start(rest, request);
@@ -215,12 +228,19 @@ EXPORT int ioctl(int fd, unsigned long request, ...) {
     if (_IOC_TYPE(request) != 'K' || fstat(fd, &status) || status.st_ino != device.st_ino || status.st_dev != device.st_dev)
         return NEXT(ioctl)(fd, request, argument);
     int none = -1;
-    return ask_driver((uint32_t)request, argument, _IOC_SIZE(request), &none);
+    size_t size = _IOC_SIZE(request), number = _IOC_NR(request);
+    int32_t *last_field = (int32_t *)((char *)argument + size) - 1;
+    if (number == DESCRIBE_DMA_BUFFER || number == IMPORT_DMA_BUFFER) *last_field = page_of(*last_field);
+    int result = ask_driver((uint32_t)request, argument, size, &none);
+    if (number == EXPORT_DMA_BUFFER && !result) *last_field = dma_buffer_at(*last_field);
+    return result;
 }
 
-// libdrm. A device handle is the address of a copy of its descriptor.
+// libdrm. A device handle is the address of a copy of its descriptor, and a buffer handle is its first page.
 
-EXPORT int drmOpenRender(int minor __attribute__((unused))) { return open_device(); }
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+EXPORT int drmOpenRender(int minor) { return open_device(); }
 
 EXPORT int drmClose(int fd) { return close(fd); }
 
@@ -240,12 +260,41 @@ EXPORT int amdgpu_device_deinitialize(int *handle) {
 
 EXPORT int amdgpu_device_get_fd(int *handle) { return *handle; }
 
-EXPORT const char *amdgpu_get_marketing_name(int *handle __attribute__((unused))) { return "gpudiag virtual GPU"; }
+EXPORT const char *amdgpu_get_marketing_name(int *handle) { return "gpudiag virtual GPU"; }
 
-EXPORT int amdgpu_query_gpu_info(int *handle __attribute__((unused)), uint32_t info[static 104]) {
+EXPORT int amdgpu_query_gpu_info(int *handle, uint32_t info[static 104]) {
     memset(info, 0, 104 * sizeof *info);
     info[3] = 141;      // family_id: AMDGPU_FAMILY_AI
     info[18] = 100000;  // gpu_counter_freq, in kHz
+    return 0;
+}
+
+EXPORT int amdgpu_bo_import(int *handle, int type, uint32_t dma_buffer, uint64_t *buffer) {
+    return (*buffer = page_of(dma_buffer)) ? 0 : -EINVAL;
+}
+
+EXPORT int amdgpu_bo_export(uint64_t buffer, int type, uint32_t *name) {
+    *name = buffer;
+    return 0;
+}
+
+EXPORT int amdgpu_bo_free(uint64_t buffer) { return 0; }
+
+EXPORT int amdgpu_bo_va_op(uint64_t buffer, uint64_t offset, uint64_t size, uint64_t address, uint64_t flags, uint32_t op) {
+    enum { MAP = 1 };
+    struct {
+        uint64_t address, size;
+        uint32_t page, flags;
+    } mapping = {address, size, op == MAP ? buffer : 0, flags};
+    int none = -1;
+    return offset ? -EINVAL : ask_driver(CHANGE_MAPPING, &mapping, sizeof mapping, &none);
+}
+
+// The runtime's one use of it is to turn a buffer's name into an offset for mmap.
+EXPORT int drmCommandWriteRead(int fd, unsigned long command, uint64_t *data, unsigned long size) {
+    enum { GEM_MMAP = 1, PAGE = 4096 };
+    if (command != GEM_MMAP) return -EINVAL;
+    *data = (*data & UINT32_MAX) * PAGE;
     return 0;
 }
 

@@ -167,7 +167,8 @@ SCENARIO(shares_memory) {
     if (!fork()) {
         int* shared;
         if (read(ends[0], &handle, sizeof handle) != sizeof handle) exit(1);
-        CHECK(hipIpcOpenMemHandle((void**)&shared, handle, hipIpcMemLazyEnablePeerAccess));
+        // hipIpcMemLazyEnablePeerAccess is 0 in HIP 5, and 1 in HIP 6.
+        if (hipIpcOpenMemHandle((void**)&shared, handle, 0)) CHECK(hipIpcOpenMemHandle((void**)&shared, handle, 1));
         count_up<<<1, 64>>>(shared, 64);
         CHECK(hipDeviceSynchronize());
         CHECK(hipIpcCloseMemHandle(shared));

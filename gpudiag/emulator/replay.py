@@ -1,0 +1,124 @@
+"""Runs one recorded dispatch again, from a capture alone."""
+
+import re
+import struct
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpudiag.capture.directory import Capture
+from gpudiag.capture.layout import AllocationKind, DispatchFlag
+from gpudiag.capture.process import Process
+from gpudiag.capture.records import Dispatch
+from gpudiag.emulator import LDS_APERTURE, PROCESSORS, SCRATCH_APERTURE, Memory, Region, Run, Stop
+from gpudiag.emulator.replay_evidence import loaded_code
+from gpudiag.emulator.replay_memory import (
+    HOSTCALL,
+    KERNARG,
+    PACKET,
+    QUEUE,
+    Buffers,
+    Hostcalls,
+    UnknownContents,
+    code_regions,
+)
+from gpudiag.errors import GpudiagError
+
+Progress = Callable[[int, int, int], None]  # the dispatch's number, work-groups done, and work-groups in all
+
+_QUEUE_BYTES, _QUEUE_APERTURES = 256, 64
+_LARGEST_SCRATCH = 1 << 18
+
+
+class Outcome(NamedTuple):
+    """Both are None where the kernel ran to its end."""
+
+    stop: Stop | None = None
+    stalled_at: int | None = None  # a program counter
+
+
+class Replay:
+    """Raises GpudiagError where the capture lacks something that running the dispatch needs."""
+
+    def __init__(self, capture: Capture, process: Process, dispatch: Dispatch) -> None:
+        def refuse(reason: str, remedy: str = "") -> GpudiagError:
+            return GpudiagError(f"cannot replay dispatch {dispatch.number}: {reason}", remedy)
+
+        gpu, symbol = process.gpu_of(dispatch), process.kernels.get(dispatch.kernel)
+        code = capture.code_object(symbol) if symbol else None
+        target = gpu.target.rpartition("--")[2] if gpu else code.target if code else "an unknown GPU"
+        self._processor = target.partition(":")[0]
+        if self._processor not in PROCESSORS:
+            raise refuse(f"it ran on {self._processor}", f"gpudiag runs the code of {', '.join(PROCESSORS)}")
+        kernel, load = code.kernel(symbol.name) if code and symbol else None, loaded_code(process, dispatch)
+        if not (code and kernel and load):
+            raise refuse("the capture does not hold its code")
+        if dispatch.has(DispatchFlag.ARGUMENTS_MISSING):
+            raise refuse("the capture does not hold its arguments")
+        if dispatch.scratch > _LARGEST_SCRATCH:
+            raise refuse(f"no GPU gives a work-item {dispatch.scratch:,} bytes of scratch")
+        self.dispatch, self.code, self.load_base = dispatch, code, load.load_base
+        self._kernel = kernel
+        self._kernarg = process.dispatches.kernarg(dispatch)
+        self._live = process.allocations.live_at(dispatch.time)
+        folder = capture.directory / "snapshots" / process.name / str(dispatch.number)
+        names = [path.name for path in folder.glob("*.bin") if re.fullmatch(r"[0-9a-f]+", path.stem)]
+        paths = (capture.file(f"snapshots/{process.name}/{dispatch.number}/{name}") for name in names)
+        self.snapshots = {int(path.stem, 16): path for path in paths if path}
+
+    def run(self, patience: float, progress: Progress, lenient: bool = False, fault_page: range = range(0)) -> Outcome:
+        """Stops at the first fault, or once no work-group has finished for `patience` seconds.
+
+        A lenient run faults only in `fault_page` and outside the address space, as hardware may have.
+        """
+        if self.snapshots and not lenient:  # tracking unknown values is slow, and seldom needed then
+            try:
+                return self._run(Buffers(self._live, self.snapshots, False, False, range(0)), patience, progress)
+            except UnknownContents:
+                pass
+        return self._run(Buffers(self._live, self.snapshots, True, lenient, fault_page), patience, progress)
+
+    def _run(self, buffers: Buffers, patience: float, progress: Progress) -> Outcome:
+        hostcalls, packet = Hostcalls(), self._packet()
+        regions = [*self._launch_regions(packet), *hostcalls.regions, *self._code_regions()]
+        run = Run(
+            Memory(regions, buffers.find),
+            packet,
+            self._processor,
+            PACKET,
+            QUEUE,
+            self.dispatch.packet_index,
+            check_lds=not buffers.lenient,
+            track_unknown=buffers.tracked or not all(region.known for region in regions),
+        )
+        done, deadline = 0, time.monotonic() + patience
+        while not run.advance(0.05):
+            hostcalls.answer()
+            progress(self.dispatch.number, run.groups_done, run.groups_total)
+            if run.groups_done > done:
+                done, deadline = run.groups_done, time.monotonic() + patience
+            elif time.monotonic() > deadline:
+                return Outcome(run.undecided) if run.undecided else Outcome(stalled_at=run.where())
+        if run.stop and run.stop.kind == "unsupported":
+            raise GpudiagError(str(run.stop))
+        return Outcome(run.stop)
+
+    def _packet(self) -> bytes:
+        dispatch, descriptor = self.dispatch, self.load_base + self.code.descriptor_address(self._kernel)
+        shape = (*dispatch.workgroup, *dispatch.grid, dispatch.scratch, dispatch.lds)
+        return struct.pack("<5H2x5I2Q16x", dispatch.header, dispatch.setup, *shape, descriptor % (1 << 64), KERNARG)
+
+    def _launch_regions(self, packet: bytes) -> list[Region]:
+        # The compiler may load arguments in wider pieces than were declared.
+        kernarg = bytearray(self._kernarg + bytes(64))
+        for slot in self._kernel.slots:
+            if "hostcall" in slot.kind.lower() and slot.offset + 8 <= len(kernarg):
+                struct.pack_into("<Q", kernarg, slot.offset, HOSTCALL)
+        queue = bytearray(_QUEUE_BYTES)
+        struct.pack_into("<II", queue, _QUEUE_APERTURES, LDS_APERTURE >> 32, SCRATCH_APERTURE >> 32)
+        parts = (PACKET, packet), (QUEUE, bytes(queue)), (KERNARG, bytes(kernarg))
+        return [Region(address, len(data), data, writable=False) for address, data in parts]
+
+    def _code_regions(self) -> list[Region]:
+        variables = [allocation for allocation in self._live if allocation.kind == AllocationKind.GLOBAL]
+        return list(code_regions(self.code, self.load_base, variables, self.snapshots.get(self.load_base)))

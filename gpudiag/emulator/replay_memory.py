@@ -1,0 +1,136 @@
+"""The memory of one recorded dispatch, rebuilt from a capture: its code, its arguments and the allocations it had."""
+
+import mmap
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from gpudiag.capture.layout import AllocationKind
+from gpudiag.capture.records import Allocation
+from gpudiag.codeobject.code_object import CodeObject
+from gpudiag.emulator.memory import Region
+from gpudiag.errors import CaptureError
+
+ADDRESS_LIMIT = 1 << 48
+# What a capture gives no address for goes here, above any address of a process.
+PACKET, QUEUE, KERNARG, HOSTCALL, SIGNAL, HEADERS, PAYLOADS = (0xA5A5_0000_0000 + (n << 32) for n in range(7))
+
+_WRITABLE, _PT_DYNAMIC = 2, 2
+_ABSOLUTE_64, _RELATIVE_64 = 3, 13
+_LARGEST_IMAGE = 1 << 36
+
+
+class Hostcalls:
+    """Stands in for the runtime's listener behind device printf and assert. It answers every call with nothing."""
+
+    _PACKETS = 1 << 14  # more than there can be waves
+
+    def __init__(self) -> None:
+        # hostcall.cl's buffer_t and header_t. A stack entry is an index under a tag, and must not be 0.
+        top = 2 * self._PACKETS - 1
+        self._buffer = np.array([HEADERS, PAYLOADS, SIGNAL, top, 0, self._PACKETS - 1], np.uint64)
+        self._headers = np.zeros((self._PACKETS, 3), np.uint64)
+        self._headers[1:, 0] = np.arange(self._PACKETS, top)
+        contents = self._buffer, np.zeros(8, np.uint64), self._headers, np.zeros(self._PACKETS * 512, np.uint64)
+        places = HOSTCALL, SIGNAL, HEADERS, PAYLOADS
+        self.regions = [Region(place, data.nbytes, data) for place, data in zip(places, contents, strict=True)]
+
+    def answer(self) -> None:
+        entry, self._buffer[4] = int(self._buffer[4]), 0
+        while entry and (header := self._headers[entry % self._PACKETS])[2] >> 32:
+            entry, header[2] = int(header[0]), 0
+
+
+def code_regions(code: CodeObject, base: int, variables: list[Allocation], snapshot: Path | None) -> Iterator[Region]:
+    """The loaded code object. With no snapshot, what the program may have changed since the load is unknown."""
+    size = max((segment.address + segment.memory_size for segment in code.segments), default=0)
+    if not 0 < size <= _LARGEST_IMAGE:
+        raise CaptureError(f"{code.origin} is damaged: it would take {size:,} bytes to load")
+    saved = _contents(snapshot, size)
+    image = memoryview(saved or _load(code, base, size))
+    dynamic = [segment.address for segment in code.elf.segments if segment.type == _PT_DYNAMIC]
+    writable = [  # the segment with the dynamic table is written only by the loader
+        range(segment.address, segment.address + segment.memory_size)
+        for segment in code.segments
+        if segment.flags & _WRITABLE and not any(0 <= at - segment.address < segment.memory_size for at in dynamic)
+    ]
+    changing = [*writable, *(range(variable.address - base, variable.end - base) for variable in variables)]
+    cuts = {0, size, *(edge for part in changing for edge in (part.start, part.stop) if 0 < edge < size)}
+    for start, end in pairwise(sorted(cuts)):
+        changes = any(start in part for part in changing)
+        yield Region(base + start, end - start, None if changes and not saved else image[start:end], writable=changes)
+
+
+def _load(code: CodeObject, base: int, size: int) -> mmap.mmap:
+    image = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    for segment in code.segments:
+        contents = code.data[segment.offset :][: min(segment.file_size, segment.memory_size)]
+        image[segment.address : segment.address + len(contents)] = contents
+    for relocation in code.relocations:
+        if relocation.type in (_ABSOLUTE_64, _RELATIVE_64) and relocation.address + 8 <= size:
+            symbol = relocation.symbol.address if relocation.symbol and relocation.type == _ABSOLUTE_64 else 0
+            struct.pack_into("<Q", image, relocation.address, (base + symbol + relocation.addend) % (1 << 64))
+    return image
+
+
+def _contents(snapshot: Path | None, size: int) -> mmap.mmap | None:
+    """A private mapping: the kernel's stores never reach the capture."""
+    if snapshot is None or snapshot.stat().st_size < size:
+        return None
+    with snapshot.open("rb") as file:
+        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
+
+
+class UnknownContents(Exception):
+    """The kernel has reached a buffer that was not saved, in a run that does not track unknown values."""
+
+
+class Buffers:
+    """The allocations, with exact bounds.
+
+    `lenient` lets the kernel go on through the gaps between them, as hardware may have, except for `fault_page`.
+    """
+
+    def __init__(
+        self, live: list[Allocation], snapshots: dict[int, Path], tracked: bool, lenient: bool, fault_page: range
+    ) -> None:
+        self._snapshots = snapshots
+        self.tracked = tracked
+        self.lenient = lenient
+        self._fault_page = fault_page
+        self._regions: dict[int, Region] = {}
+        self._ends: dict[int, int] = {}
+        reach = 0
+        for allocation in sorted(live, key=lambda allocation: (allocation.address, -allocation.size)):
+            if allocation.end > reach and allocation.size and allocation.kind != AllocationKind.GLOBAL:
+                self._ends[max(allocation.address, reach)] = allocation.end
+                reach = allocation.end
+        self._starts = list(self._ends)
+
+    def find(self, address: int) -> Region | None:
+        if address in self._fault_page or address >= ADDRESS_LIMIT:
+            return None
+        index = bisect_right(self._starts, address)
+        start = self._starts[index - 1] if index else 0
+        end = self._ends.get(start, 0) if index else 0
+        if address < end:
+            return self._allocation(start, end)
+        if not self.lenient:
+            return None
+        start, end = end, self._starts[index] if index < len(self._starts) else ADDRESS_LIMIT
+        if address < self._fault_page.start:
+            end = min(end, self._fault_page.start)
+        else:
+            start = max(start, self._fault_page.stop)
+        return Region(start, end - start)
+
+    def _allocation(self, start: int, end: int) -> Region:
+        if start not in self._regions:
+            self._regions[start] = Region(start, end - start, _contents(self._snapshots.get(start), end - start))
+        if not (self._regions[start].known or self.tracked):
+            raise UnknownContents
+        return self._regions[start]
