@@ -47,7 +47,7 @@ _HSA_CALL: dict[int, _Reading] = {
     0x28: _failed("the memory pool is not valid", "Use a pool that iterating over this agent's pools gave."),
     0x1000: _failed("the runtime gave no reason", "Read dmesg, and check that the driver and ROCm versions match."),
     0x1001: _failed(
-        "the runtime rejected an argument of a host call, and no kernel is involved",
+        "the runtime rejected one of the call's arguments",
         "Look for a size of zero, a null pointer, a copy engine that this GPU lacks, or the wrong IPC mode.",
     ),
     0x1002: _failed("the queue cannot be made as asked", "Check the queue's size and type against the agent's limits."),

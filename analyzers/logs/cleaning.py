@@ -1,0 +1,87 @@
+"""Undoes what terminals, launchers, CI systems and mail do to a log."""
+
+import re
+
+from gpudiag.codeobject.names import demangle
+
+_COLOUR = re.compile(r"(?:\x1b|\^\[|␛|\ufffd|\\(?:x1b|u001b|033|e))\[[0-9;?]{0,20}[A-Za-z]|\[[0-9;]{1,12}m")
+_LINE_END = re.compile(r"\r\n?|\\n(?=[\s\"A-Z:\[]|$)")
+_PREFIXES = (
+    r">(?!>\s*\+)",  # a quotation
+    r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]{0,10}(?:Z|[+-]\d\d:?\d\d)?\]?:?",
+    r"\[\d\d:\d\d:\d\d[.\d]{0,10}\]",
+    r"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S{1,64} [^\s:]{1,64}:",  # syslog
+    r"\[ *\d{1,9}\.\d{6}\]",  # dmesg
+    r"\[(?:rank|default)? ?\d{1,6}\]:?",
+    r"\[\d{1,6},\d{1,6}\]<std(?:out|err)>:",  # mpirun --tag-output
+    r"\([\w .-]{1,60} pid=\d{1,9}[^)\n]{0,40}\)",  # vLLM, Ray
+    r"\d{1,6}:(?= )",  # ctest -V, srun --label
+    r"[\w.-]{1,60} {1,20}\|(?= )",  # docker compose
+    r"={9}(?= )",  # compute-sanitizer
+    r"E(?=   )",  # pytest
+)
+_PREFIX = re.compile(rf"\n(?:[ \t]{{0,8}}(?:{'|'.join(_PREFIXES)}) ?){{1,8}}")
+_RANK = re.compile(r"\[(?:rank|default) ?(\d{1,6})\]|\[\d{1,6},(\d{1,6})\]<std", re.IGNORECASE)
+_PID = re.compile(r"\bpid[:=]\s*(\d{1,9})|us:\s*(\d{1,9})\s*:\s*\[tid")
+
+
+def plain(raw: bytes) -> str:
+    """Text without colours, with one kind of line end."""
+    text = raw.replace(b"\0", b"").decode(errors="replace").replace("\xa0", " ")
+    return _LINE_END.sub("\n", _COLOUR.sub("", text))
+
+
+def unprefixed(text: str) -> str:
+    """Without the time stamps, ranks and quote marks that begin each line after the first."""
+    return _PREFIX.sub("\n", text)
+
+
+def writer_of(line_start: str) -> tuple[int | None, int | None]:
+    """The pid and rank that are named last before a message."""
+    pids, ranks = (found.findall(line_start) for found in (_PID, _RANK))
+    return int("".join(pids[-1])) if pids else None, int("".join(ranks[-1])) if ranks else None
+
+
+_KEYWORD = r"(?:const|volatile|unsigned|signed|long|short|int|char|float|double|bool|void|anonymous|namespace)"
+_BREAK_AT_SPACE = re.compile(rf"(?<=,)\n|(?<=[\w*&>])\n(?={_KEYWORD}\b)|(?<=\b(?:void|long))\n|(?<=signed)\n")
+_SYMBOL_PART = re.compile(r"[\w.$]+")
+
+
+def unwrapped(text: str) -> str:
+    """Code or a name on one line again, whether it was broken between words or within one."""
+    return " ".join(_BREAK_AT_SPACE.sub(" ", text).replace("\n", "").split())
+
+
+def name_at(text: str) -> str:
+    """The kernel's name at the start of `text`, mangled or not, even if it runs over several lines."""
+    text = text.lstrip()
+    if text.startswith(("_Z", "_\nZ")):
+        return _mangled_name_at(text)
+    depth = 0
+    for position, character in enumerate(text):
+        depth += (character in "(<[{") - (character in ")>]}")
+        ends_word = depth == 0 and (character.isspace() or character in ",'\"") and not _goes_on(text, position)
+        if depth < 0 or ends_word:
+            return unwrapped(text[:position]).removesuffix(".kd")
+        if depth == 0 and character == ")" and not text.startswith("::", position + 1):
+            return unwrapped(text[: position + 1])
+    return unwrapped(text if depth == 0 else text.partition("\n")[0])
+
+
+def _goes_on(text: str, position: int) -> bool:
+    if text[:position].replace("\n", "") == "void":
+        return True
+    return text[position] == "\n" and bool(re.match(r"\w*(?:::|<(?!<)|\((?![cC]ore))", text[position + 1 :]))
+
+
+def _mangled_name_at(text: str) -> str:
+    parts = []
+    for line in text.split("\n", 80)[:80]:
+        if not (part := _SYMBOL_PART.match(line)):
+            break
+        parts.append(part[0])
+        if part.end() < len(line.rstrip()):
+            break
+    # A name cut short may demangle too, so the longest that does is taken.
+    joined = ("".join(parts[:count]).removesuffix(".kd") for count in range(len(parts), 0, -1))
+    return next((name for name in joined if demangle(name) != name), parts[0])

@@ -1,0 +1,131 @@
+"""The messages that say where in a kernel it failed: assertions, the debug agent's wave dumps, compute-sanitizer."""
+
+import re
+
+from msgspec import Struct
+
+from gpudiag.analyzers.logs.cleaning import name_at, unprefixed, unwrapped
+from gpudiag.analyzers.logs.messages import Message
+from gpudiag.analyzers.logs.reading import Reading
+from gpudiag.analyzers.verdict import Verdict
+from gpudiag.codeobject.names import demangle, short_name
+
+
+class Assertion(Struct, frozen=True):
+    text: str
+    source: str  # file:line
+    function: str  # the one that holds the assertion: the kernel, or one that it calls
+    workitem: str = ""
+
+
+class Site(Struct, kw_only=True):
+    """Where a tool saw a kernel stop."""
+
+    kernel: str = ""
+    instruction: int | None = None  # ELF address
+    source: str = ""
+    address: int | None = None
+    facts: list[str] = []
+
+
+_WAVE = re.compile(r"wave_\d+:\s*pc=0x[0-9a-f]+\s*(?:\(kernel_code_entry=0x[0-9a-f]+\s*)?<")
+_DISASSEMBLY = re.compile(r"Disassembly\s*for\s*function\s")
+_LOADED = re.compile(r"loaded\s*at:\s*\[(0x[0-9a-f]+)")
+_CURRENT = re.compile(r"=>\s*(0x[0-9a-f]+)\s*<[^>\n]{0,200}>:\s*([^\n]{1,120}?)(?=\s*(?:\n|\Z|0x[0-9a-f]+ <|End of))")
+_SOURCE = re.compile(r"^(?:(\S{1,400}\.\w{1,4}):|(\d{1,7})(?:\s[^\n]*)?)$", re.MULTILINE)
+_GDB_FRAME = re.compile(
+    r"AMDGPU Wave[^\n]*\n(?:0x[0-9a-f]+ in )?([^\n]{1,2000}?) \([^\n]{0,2000}?\)(?:\s+at (\S+:\d+))?$", re.M
+)
+_SANITIZER_FILE = re.compile(r"(\S{1,400}:\d+):(?!:)")
+_SANITIZER_SOURCE = re.compile(r"0x[0-9a-f]+\s+in\s+(\S{1,400}:\d+)")
+_SANITIZER_THREAD = re.compile(r"by\s*thread\s*(\([\d,\s]+\))\s*in\s*block\s*(\([\d,\s]+\))")
+_SANITIZER_ADDRESS = re.compile(
+    r"(?:Address|Access\s*(?:to|at))\s*(0x[0-9a-f]{1,16})\s*is\s*(out\s*of\s*bounds|misaligned)"
+    r"(\s*and\s*is\s[\s\S]{1,120}?of\s*size\s*[\d,.]+\s*bytes)?"
+)
+
+
+def device_assertion(text: str) -> Assertion | None:
+    """The first assertion that a kernel failed, in HIP's words or CUDA's."""
+    return next(map(assertion_of, Reading.of_text(text).with_role("assertion")), None)
+
+
+def add_wave_dump(verdict: Verdict, text: str) -> None:
+    """Adds to a verdict from records what a wave dump in the program's output knows."""
+    if verdict.kind in ("memory-fault", "queue-error", "device-assert") and (site := site_in(Reading.of_text(text))):
+        add_site(verdict, site)
+
+
+def assertion_of(message: Message) -> Assertion:
+    fields = {name: unwrapped(value) for name, value in message.fields.items()}
+    source = f"{fields['file']}:{fields['line']}" if "file" in fields else ""
+    workitem = f"thread ({fields['thread']}) of block ({fields['block']})" if "thread" in fields else ""
+    return Assertion(fields["text"], source, fields.get("function", "").removeprefix("void "), workitem)
+
+
+def site_in(reading: Reading) -> Site | None:
+    for message in reading.with_role("wave")[:1]:
+        around = reading.surroundings[message.position]
+        after = unprefixed(around.after(1 << 19))
+        if message.format.source == "compute-sanitizer":
+            return _sanitizer_site(message)
+        if message.format.source == "rocgdb":
+            frame = _GDB_FRAME.search(after[:6000])
+            return Site(kernel=frame[1], source=frame[2] or "") if frame else None
+        return _wave_site(message, unprefixed(around.before(1 << 14)), after)
+    return None
+
+
+def add_site(verdict: Verdict, site: Site) -> None:
+    """The tool saw the kernel itself fail, which outranks what was inferred from the order of launches."""
+    verdict.source = verdict.source or site.source or None
+    verdict.instruction = site.instruction if verdict.instruction is None else verdict.instruction
+    verdict.address = verdict.address if site.address is None else site.address
+    verdict.evidence[:0] = site.facts
+    if not site.kernel:
+        return
+    launches = [launch for launch in (verdict.dispatch, *verdict.candidates) if launch]
+    own = [launch for launch in launches if short_name(launch.kernel) == short_name(site.kernel)]
+    verdict.dispatch, verdict.candidates = own[0] if own else None, own[1:]
+    verdict.kernel, verdict.confidence = own[0].kernel if own else site.kernel, "candidates" if own[1:] else "proved"
+
+
+def _wave_site(message: Message, before: str, after: str) -> Site:
+    site, listing = Site(), ""
+    if start := _DISASSEMBLY.search(after):
+        listing = after[start.end() :][:20000].partition("End of disassembly")[0]
+    # The wave's own line names the kernel; the listing is of the function that it was in.
+    if waves := list(_WAVE.finditer(before)):
+        site.kernel = name_at(before[waves[-1].end() :])
+    site.kernel = demangle(site.kernel or name_at(listing).removesuffix(":")).removeprefix("void ")
+    site.facts = [f"The debug agent found a wave stopped by {message.word('reason')}."]
+    if current := _CURRENT.search(listing):
+        if loaded := _LOADED.search(listing):
+            site.instruction = int(current[1], 16) - int(loaded[1], 16)
+        late = " A wave runs on a little after a bad access, so that lies at or before it." * (
+            message.kind == "memory-fault"
+        )
+        site.facts.append(f"It stopped at `{current[2]}`.{late}")
+        marks = _SOURCE.findall(listing[: current.start()])
+        file, line = (next((mark[part] for mark in reversed(marks) if mark[part]), "") for part in (0, 1))
+        site.source = f"{file}:{line}" if file and line else ""
+    return site
+
+
+def _sanitizer_site(message: Message) -> Site:
+    text = message.fields["kernel"].partition("Saved host backtrace")[0].partition("Invalid __")[0]
+    site = Site()
+    if place := _SANITIZER_FILE.match(text):
+        site.source, text = place[1], text[place.end() :]
+    elif place := _SANITIZER_SOURCE.search(text):
+        site.source = place[1]
+    site.kernel = demangle(re.sub(r"[+:]0x[0-9a-f]+$", "", name_at(text))).removeprefix("void ")
+    access = f"a {message.word('size')}-byte {message.word('access')} of {message.word('space').strip('_')} memory"
+    thread = _SANITIZER_THREAD.search(text)
+    site.facts = [
+        f"compute-sanitizer caught {access}" + (f" by thread {thread[1]} of block {thread[2]}." if thread else ".")
+    ]
+    if address := _SANITIZER_ADDRESS.search(text):
+        site.address = int(address[1], 16)
+        site.facts.append(f"The address is {' '.join((address[2] + (address[3] or '')).split())}.")
+    return site

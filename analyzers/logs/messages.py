@@ -1,0 +1,225 @@
+"""What a sighting means: which kind of failure, which status, and how much it counts towards the first cause."""
+
+import re
+from enum import IntEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpudiag.analyzers.logs.cleaning import unprefixed, unwrapped, writer_of
+from gpudiag.analyzers.logs.formats import Format
+from gpudiag.analyzers.logs.scan import Sighting
+from gpudiag.analyzers.statuses import Api, Status, comes_from_gpu, is_known, queue_status_of, status_named, status_of
+from gpudiag.analyzers.verdict import Kind
+
+
+class Standing(IntEnum):
+    GPU = 0  # the GPU's or the driver's own report
+    REFUSAL = 1  # work that never started
+    REPORTED = 2  # a failed host call that the program complained of
+    RELAYED = 3  # a host call that passed on a failure of the GPU
+    TIMEOUT = 4
+    CRASH = 5
+    TRACED = 6  # a failed host call that only the runtime's trace shows
+    ASIDE = 7  # no failure
+
+
+class Message(Struct, kw_only=True):
+    format: Format
+    fields: dict[str, str]
+    line: int
+    position: int
+    kind: Kind = "none"
+    standing: Standing = Standing.ASIDE
+    status: Status | None = None
+    call: str = ""
+    pid: int | None = None
+    rank: int | None = None
+
+    def word(self, name: str) -> str:
+        return self.fields.get(name, "").replace("\n", "")
+
+    def number(self, name: str) -> int | None:
+        return number_in(self.word(name))
+
+    @property
+    def says(self) -> str:
+        return re.sub(r"\{(\w+)\}", lambda name: unwrapped(self.fields.get(name[1], "")).strip(", "), self.format.says)
+
+
+_KINDS: dict[str, tuple[Kind, Standing]] = {
+    "fault": ("memory-fault", Standing.GPU),
+    "hang": ("hang", Standing.GPU),
+    "assertion": ("device-assert", Standing.GPU),
+    "refusal": ("launch-refused", Standing.REFUSAL),
+    "no-code": ("no-code-for-gpu", Standing.REFUSAL),
+    "no-memory": ("out-of-memory", Standing.REPORTED),
+    "timeout": ("hang", Standing.TIMEOUT),
+    "crash": ("host-crash", Standing.CRASH),
+}
+# Why a wave stopped, and the status that its queue would report.
+_STOPS = {"MEMORY_VIOLATION": 0x2B, "APERTURE_VIOLATION": 0x29, "ADDRESS_ERROR": 0x29, "ILLEGAL_INSTRUCTION": 0x2A}
+_STOPS |= {"ASSERT_TRAP": 0x1016, "TRAP": 0x1016, "SEGV": 0x2B, "BUS": 0x29, "ILL": 0x2A, "ABRT": 0x1016}
+# From these HSA statuses alone, without a queue's message, nobody can tell that a queue was involved.
+_ALSO_FROM_CALLS = frozenset({0x1000, 0x1001, 0x1003, 0x1008, 0x100D, 0x100F, 0x1010})
+_HSA_OUT_OF_RESOURCES = 0x1008
+_LITTLE_FREE_MB = 64
+
+# Programs ask these in order to find something out, and a failure is one of the answers.
+_QUESTION = re.compile(
+    r"Query|LastError|Pointer(Get|Attr)|Get(Attribute|Function|Global|ProcAddress|AddressRange|DevicePointer|Flags|Limit)"
+    r"|PeerAccess|IsCapturing|CaptureInfo|ElapsedTime|DriverEntryPoint|ExecUpdate|MemAdvise|HostUnregister|^init$"
+)
+_CALL = re.compile(r"\b(?:hip|cuda|cu)(?!Error|Success|Blas)[A-Z]\w{2,60}|\bhsa_(?!status)[a-z_]{4,60}")
+_LAUNCH = re.compile(r"Launch(?!Host)\w*Kernel|KernelEx")
+_VENDOR = re.compile(r"(hip(?-i:[A-Z_]|\b)|rocm|amdgpu)|cuda|nvidia|\bcu(?-i:[A-Z])", re.IGNORECASE)
+_WARNING = re.compile(r"(?i:(?<!nccl )warn(ing)?\b|autotun)|: [IW] (tensorflow|external|xla)/|\b[IW]\d{4} ")
+# A status's name in source code, in a compiler's message, or as part of a test's name or of its expectation.
+_CODE_BEFORE = re.compile(
+    r"(?:[=!]=|\bcase|\breturn|#define|(?i:expect\w*|should (?:be|return))[^\n]{0,12}|\.py::\S*|\b(?:RUN|OK)\s*\]\s*\S*"
+    r"|Start\s+\d+:\s*\S*|Test\s+#\d+:\s*\S*|\b(?:ASSERT|EXPECT|CHECK|REQUIRE)\w*\([^\n]{0,100},|\bgrep [^\n]{0,20})\s*\Z"
+)
+_CODE_AFTER = re.compile(r"\S*\s*(?:[=!]=\s|=\s*\d+\s*,|\.{3,}\s*(?:Passed|ok\b)|PASSED|' is deprecated)")
+_HARMLESS_LIBRARY_STATUS = re.compile(r"success|^$|^t$|to_?string|continue|size_|perf_degraded", re.IGNORECASE)
+
+
+def number_in(text: str) -> int | None:
+    """Decimal, hexadecimal with any number of `0x`, or `(nil)`."""
+    if found := re.fullmatch(r"(?:0x)+([0-9a-f]{1,16})|(\d{1,20})|\(nil\)", text.strip(), re.IGNORECASE):
+        return int(found[1], 16) if found[1] else int(found[2] or 0)
+    return None
+
+
+def interpret(sighting: Sighting) -> Message | None:
+    """None where the words turn out not to be the message."""
+    form = sighting.format
+    message = Message(format=form, fields=sighting.fields, line=sighting.line, position=sighting.position)
+    line_start = sighting.before.rpartition("\n")[2]
+    # The runtime's own prefix is long enough to be wrapped away from its message.
+    near = (
+        sighting.before[-160:].replace("\n", "")
+        if re.search(r"us:[^:]*(:[^:]*){0,5}\Z", sighting.before[-160:])
+        else ""
+    )
+    message.pid, message.rank = writer_of(near or line_start[-200:])
+    message.pid = message.number("pid") or message.pid
+    if form.role in ("status", "returned"):
+        return _host_status(message, sighting, line_start)
+    if form.role in ("queue", "wave"):
+        return _gpu_status(message, sighting)
+    if form.role in _KINDS:
+        message.kind, message.standing = _KINDS[form.role]
+        if form.code and form.role != "crash":
+            message.status = status_of(form.api or _vendor(sighting), form.code, "cuda")
+        if "ECC" in message.word("reason") and form.role == "hang":
+            message.kind = "memory-fault"
+        if form.role in ("no-memory", "refusal") and _WARNING.search(line_start[-120:]):
+            message.standing = Standing.ASIDE
+    return message
+
+
+def _gpu_status(message: Message, sighting: Sighting) -> Message | None:
+    form = message.format
+    if form.code:
+        status: Status | None = queue_status_of(form.api or "hsa", form.code)
+    elif form.role == "wave":
+        reasons = re.findall(r"[A-Z_]+", message.word("reason") + message.word("signal"))
+        status = next((queue_status_of("hsa", _STOPS[reason]) for reason in reasons if reason in _STOPS), None)
+    elif (status := _named(message)) and status.code is not None:
+        if form.source == "HCC" and not _is_hcc_queue_error(message, status.code):
+            return _reported(message, status)
+        status = queue_status_of("hsa", status.code)
+    elif not status:
+        # A status from a later release still says that a queue stopped.
+        status = replace(queue_status_of("hsa", -1), name=form.prefix + message.word("status"), code=None)
+    if not status:
+        return None
+    message.status, message.kind, message.standing = status, status.kind, Standing.GPU
+    free = message.number("free_mb")
+    if status.code == _HSA_OUT_OF_RESOURCES and free is not None and free < _LITTLE_FREE_MB:
+        message.kind = "out-of-memory"
+    return message
+
+
+def _is_hcc_queue_error(message: Message, code: int) -> bool:
+    """HCC prints one message for its queue's callback and for every failed host call."""
+    elsewhere = "." in message.word("path") and "mcwamp_hsa" not in message.word("path")
+    return not elsewhere and comes_from_gpu("hsa", code) and code not in (0x1000, _HSA_OUT_OF_RESOURCES)
+
+
+def _host_status(message: Message, sighting: Sighting, line_start: str) -> Message | None:
+    form, before = message.format, unprefixed("\n" + sighting.before)[-200:]
+    if form.role == "returned":
+        message.call = message.word("call")
+    elif _is_only_mentioned(sighting, before):
+        return None
+    else:
+        message.call = next(reversed(_CALL.findall(before[-140:] if len(line_start) < 40 else line_start[-140:])), "")
+    if form.says:
+        message.kind, message.standing = "api-error", Standing.REPORTED
+        return message
+    status = _status_in(message, sighting)
+    if not status or status.kind == "none":
+        return None
+    _reported(message, status)
+    if message.standing == Standing.RELAYED:
+        return message
+    if form.role == "returned" and message.standing == Standing.REPORTED:
+        message.standing = Standing.TRACED
+    if (form.role == "returned" and _QUESTION.search(message.call)) or _WARNING.search(line_start[-160:]):
+        message.standing = Standing.ASIDE
+    return message
+
+
+def _is_only_mentioned(sighting: Sighting, before: str) -> bool:
+    if sighting.format.prefix and re.search(r"[A-Za-z_]\Z", before):
+        return True
+    return bool(_CODE_BEFORE.search(before) or _CODE_AFTER.match(sighting.text[sighting.length :][:300]))
+
+
+def _status_in(message: Message, sighting: Sighting) -> Status | None:
+    form = message.format
+    if form.prefix:
+        return _named(message) or _of_library(message)
+    api, code = form.api or _vendor(sighting), form.code or message.number("code") or 0
+    return status_of(api, code, message.call or "cuda") if is_known(api, code) else None
+
+
+def _named(message: Message) -> Status | None:
+    """The name may be broken over two lines, or be followed by a line that starts with a word."""
+    prefix, pieces = message.format.prefix, message.fields["status"].split("\n")
+    names = ["".join(pieces), pieces[0]]
+    if prefix == "hipError":  # TensorFlow spells them HIP_ERROR_OutOfMemory
+        names = [name.replace("_", "") for name in names]
+    return next(filter(None, (status_named(prefix + name) for name in names)), None)
+
+
+def _of_library(message: Message) -> Status | None:
+    form, name = message.format, message.fields["status"].partition("\n")[0]
+    if form.source in ("HIP", "CUDA", "ROCr") or _HARMLESS_LIBRARY_STATUS.search(name):
+        return None
+    spelled = (form.prefix.lower() if name.islower() else form.prefix) + name
+    if re.search("alloc_?failed|memory_error", name, re.IGNORECASE):
+        return replace(status_of("hip", 2), name=spelled, code=None)
+    advice = "Look earlier in the output for a failure of the GPU, then turn on the library's own logging."
+    return Status("hip", spelled, None, "a GPU library refused a call or failed to run it", advice, "api-error")
+
+
+def _reported(message: Message, status: Status) -> Message:
+    code, launching = status.code, _LAUNCH.search(message.call)
+    message.status, message.kind, message.standing = status, status.kind, Standing.REPORTED
+    refused_by_hip = launching and status.api == "hip" and code == 719 and message.format.role == "returned"
+    if code is not None and comes_from_gpu(status.api, code) and code not in _ALSO_FROM_CALLS and not refused_by_hip:
+        message.status = replace(queue_status_of(status.api, code), name=status.name)
+        message.kind, message.standing = message.status.kind, Standing.RELAYED
+    elif status.kind in ("launch-refused", "no-code-for-gpu"):
+        message.standing = Standing.REFUSAL
+    elif launching:
+        message.kind, message.standing = "launch-refused", Standing.REFUSAL
+    return message
+
+
+def _vendor(sighting: Sighting) -> Api:
+    """Ported programs go on saying "CUDA" on AMD, so any word of AMD's nearby decides."""
+    words = _VENDOR.findall(sighting.before[-400:] + " " + sighting.text[:600])
+    return "cuda" if words and not any(words) else "hip"
