@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gpudiag.virtual.blit import blit_kind, run_blit
 from gpudiag.virtual.device import Device, KernelRunner, Submission, gpu_clock
 from gpudiag.virtual.memory import PageFault
+from gpudiag.virtual.pacing import Pacer
 from gpudiag.virtual.packets import (
     BARRIER_AND,
     BARRIER_OR,
@@ -20,7 +21,6 @@ from gpudiag.virtual.packets import (
     Reason,
     check_dispatch,
 )
-from gpudiag.virtual.pacing import Pacer
 
 _NEVER_RUNG = (1 << 64) - 1
 _PACKETS_PER_TURN, _TURN_SECONDS = 512, 0.005

@@ -6,13 +6,16 @@ Its standard input is a pipe from the parent, which ends with it. A failure of i
 import contextlib
 import errno
 import functools
+import importlib
 import math
 import os
+import resource
 import select
 import shutil
 import socket
 import struct
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -143,11 +146,22 @@ class Driver:
         connection.close()
 
 
-def main(listener: str, directory: str, settings: str, capture: str) -> None:
+def _load_interpreter() -> None:
+    with contextlib.suppress(Exception):  # the first kernel will meet the error again, and report it
+        importlib.import_module("gpudiag.virtual.execution")
+
+
+def main(listener: str, directory: str, text: str, capture: str) -> None:
+    settings = VirtualSettings.parse(text)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # every thread of a workload has a socket
+    if settings.runs_kernels:  # while the workload starts, without keeping its requests waiting
+        sys.setswitchinterval(1e-4)
+        threading.Thread(target=_load_interpreter, daemon=True).start()
     try:
-        Driver(
-            socket.socket(fileno=int(listener)), VirtualSettings.parse(settings), Path(capture) if capture else None
-        ).serve()
+        Driver(socket.socket(fileno=int(listener)), settings, Path(capture) if capture else None).serve()
+    except OSError as error:
+        print(f"the virtual GPU's driver failed: {error}", flush=True)
     finally:
         shutil.rmtree(directory, ignore_errors=True)
 

@@ -130,6 +130,11 @@ SCENARIO(many_launches) {
     puts("done");
 }
 
+SCENARIO(exits_without_waiting) {
+    int* data = zeros(number);
+    for (int i = 0; i < 20; i++) count_up<<<(number + 255) / 256, 256>>>(data, number);
+}
+
 SCENARIO(two_gpus) {
     int *first = zeros(64), count;
     CHECK(hipGetDeviceCount(&count));
