@@ -90,6 +90,9 @@ class Batch:
             self._schedule(w, event, pc)
 
     def _schedule(self, w: Waves, event: Event | None, pc: int) -> None:
+        if event is Event.SLEEP and not w.has_slept:
+            # Waves that contend for a lock part at each round. If they go on, the winners wait and stay together.
+            w.has_slept, event = True, None
         self.asleep = event is Event.SLEEP and not self._ready
         if event is Event.END:
             self.live -= w.count

@@ -13,6 +13,7 @@ import numpy as np
 from gpudiag.emulator.memory import Array, Memory
 from gpudiag.emulator.stops import Halt, Stop
 from gpudiag.emulator.waves import EXEC, LANE, LANES, M32, MODE, U32, U64, Scalar, Waves, collapse, pack
+from gpudiag.errors import GpudiagError
 
 Triple = tuple[int, int, int]
 
@@ -30,6 +31,7 @@ PROCESSORS = {
     "gfx942": Processor(9728, True),
 }
 
+_LIMITS = {"work-items in a group": 1024, "bytes of LDS": 1 << 16, "bytes of scratch in a lane": 1 << 18}
 _PACKET = struct.Struct("<4x3H2x3I2I2Q")
 _DESCRIPTOR = struct.Struct("<16xq24x2I2H4x")
 _SCRATCH_DESCRIPTOR = [0, 1 << 31, M32, 1 << 23]  # base zero, swizzled, lane id added
@@ -95,6 +97,12 @@ class Launch:
         self.workgroup: Triple = fields[:3]
         self.grid: Triple = fields[3:6]
         self.scratch_size, self.lds_size, self.descriptor, self.kernarg = fields[6:]
+        sizes = math.prod(self.workgroup), self.lds_size, self.scratch_size
+        for size, (what, limit) in zip(sizes, _LIMITS.items(), strict=True):
+            if size > limit:
+                raise GpudiagError(
+                    f"the dispatch cannot start: it asks for {size:,} {what}, and the limit is {limit:,}"
+                )
         self.waves_per_group = -(-math.prod(self.workgroup) // LANES)
         self.groups = math.prod(
             -(-size // step) if step else 0 for size, step in zip(self.grid, self.workgroup, strict=True)

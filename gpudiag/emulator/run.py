@@ -51,6 +51,7 @@ class Run:
         self.groups_total = self.launch.groups
         self.groups_done = 0
         self.waiting = False  # the last slice ended early because every wave was in s_sleep
+        self.grid_arrivals = 0  # at ds_gws_barrier, over all its uses
         self._groups_started = 0
         self._batches: deque[Batch] = deque()
         self._tracker = Tracker(self) if track_unknown else None

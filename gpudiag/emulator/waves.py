@@ -27,8 +27,8 @@ LANE = np.arange(LANES, dtype=U32)[None]
 ZERO = np.zeros((1, 1), U32)
 LDS_APERTURE, SCRATCH_APERTURE = 1 << 48, 2 << 48
 
-# Scalar registers have their numbers from the instruction encoding; the last two are state that has none.
-VCC, M0, EXEC, SCC, MODE, INDEXED_OPERANDS = 106, 124, 126, 253, 254, 255
+# Scalar registers have their numbers from the instruction encoding; the last three are state that has none.
+VCC, M0, EXEC, SCC, MODE, INDEXED_OPERANDS, AWAITED_ARRIVALS = 106, 124, 126, 253, 254, 255, 256
 FIRST_AGPR = 256
 KEEPS_F32_DENORMALS = 0x30  # in MODE
 
@@ -76,7 +76,8 @@ def pack(lanes: Array) -> Scalar:
 
 def as_words(lanes: Array) -> Array:
     """All ones where true."""
-    return np.negative(lanes.view(I8)).astype(I32).view(U32)
+    signed: Array = np.negative(lanes.view(I8))
+    return signed.astype(I32).view(U32)
 
 
 def blend(words: Array, chosen: Array, otherwise: Array) -> Array:
@@ -128,7 +129,7 @@ class ScalarRegisters(Registers):
 class Waves:
     """Waves of one batch that execute together. `rows` are their places in it, in order."""
 
-    __slots__ = ("_active", "_words", "batch", "count", "flushes", "mask", "pc", "rows", "s", "v")
+    __slots__ = ("_active", "_words", "batch", "count", "flushes", "has_slept", "mask", "pc", "rows", "s", "v")
 
     def __init__(self, batch: "Batch", rows: Array, pc: int) -> None:
         self.batch = batch
@@ -139,6 +140,7 @@ class Waves:
         self.v = Registers(batch.vectors, rows)
         self.mask: Array | None = None  # EXEC as booleans; None when every lane is on
         self.flushes = False
+        self.has_slept = False
         self._active: Array | None = None
         self._words: Array | None = None
 

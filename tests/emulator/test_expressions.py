@@ -136,3 +136,8 @@ def check(seed, family, target, level):
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 12))])
 def test_random_expressions(seed, family, level):
     check(seed, family, TARGETS[seed % len(TARGETS)], level)
+
+
+@pytest.mark.parametrize("target", ["gfx906", "gfx908"])
+def test_processors_that_only_replay_uses(target):
+    check(0, "float", target, "-O2")

@@ -61,6 +61,11 @@ CASES = [
         "buffer_load_dword %0, v20, s[20:23], 0 offen offset:4",
         lambda i: 7 if i < 9 else 0,
     ),
+    (
+        "s_mov_b64 s[20:21], %3; s_mov_b64 s[22:23], 40; v_lshlrev_b32 v20, 2, %1; "
+        "buffer_load_dwordx2 v[20:21], v20, s[20:23], 0 offen; v_add_u32 %0, v20, v21",
+        lambda i: 7 * (i < 10) + 7 * (i < 9),
+    ),
 ]
 
 

@@ -115,6 +115,13 @@ def test_a_grid_that_fills_the_gpu_can_synchronize(optimized):
     assert (seen == 208).all()
 
 
+def test_cooperative_groups_synchronize_the_grid():
+    values = np.arange(300 * 256, dtype=np.int32)
+    expected = np.roll(values, -3 * 40000)
+    launch(compile_kernels(SOURCE, "gfx900"), "rotate_grid", len(values), 256, values, len(values))
+    np.testing.assert_array_equal(values, expected)
+
+
 def test_a_kernel_waits_for_the_host(optimized):
     mailbox, interrupts = np.zeros(2, np.int32), []
     run = start(optimized, "ask_host", 64, 64, mailbox, on_interrupt=interrupts.append)

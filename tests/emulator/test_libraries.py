@@ -1,5 +1,6 @@
 """Code from elsewhere, on AMD's runtimes over the virtual GPU: right answers, and nothing for --memcheck to report."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -26,10 +27,14 @@ def build(folder, name, target, *libraries):
     return folder / name
 
 
-def under_memcheck(folder, target, *command):
+def under_memcheck(folder, target, *command, stdin=""):
     options = ["--virtual", target, "--memcheck", "--error-exitcode", "99", "-o", folder / "capture"]
     result = subprocess.run(
-        [sys.executable, "-m", "gpudiag", "run", *options, "--", *command], capture_output=True, text=True, timeout=300
+        [sys.executable, "-m", "gpudiag", "run", *options, "--", *command],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=300,
     )
     assert result.returncode == 0, result.stderr
     return result.stdout.splitlines()
@@ -54,9 +59,7 @@ def test_rocrand(tmp_path):
 @pytest.mark.parametrize(("seed", "family", "level"), [(0, "integer", "-O2"), (1, "float", "-O2"), (2, "float", "-O0")])
 def test_random_expressions_from_hiprtc_on_gfx942(tmp_path, seed, family, level):
     _, source, words, expected = test_expressions.problem(seed, family)
-    files = [tmp_path / name for name in ("source.hip", "words.npy", "results.npy")]
-    files[0].write_text(f"{PRELUDE}namespace ours {{\n{source}}}\nusing namespace ours;\n{test_expressions.KERNELS}")
-    np.save(files[1], words)
-    arguments = [files[0], level, files[1], str(expected.shape[1]), files[2]]
-    under_memcheck(tmp_path, "gfx942", sys.executable, PROGRAMS / "evaluate.py", *arguments)
-    np.testing.assert_array_equal(np.load(files[2]), [expected, expected])
+    source = f"{PRELUDE}namespace ours {{\n{source}}}\nusing namespace ours;\n{test_expressions.KERNELS}"
+    problem = json.dumps([source, level, words.ravel().tolist(), *expected.shape])
+    lines = under_memcheck(tmp_path, "gfx942", sys.executable, PROGRAMS / "evaluate.py", stdin=problem)
+    np.testing.assert_array_equal([np.array(json.loads(line), np.uint64) for line in lines], [expected.ravel()] * 2)

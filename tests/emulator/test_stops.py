@@ -138,6 +138,11 @@ def test_other_processors_are_refused():
         Run(Memory(), bytes(64), "gfx1100")
 
 
+def test_a_launch_that_no_gpu_would_start_is_refused(optimized):
+    with pytest.raises(GpudiagError, match="4,294,967,296 work-items"):
+        start(optimized, "illegal", (2048, 2048, 1024), (2048, 2048, 1024))
+
+
 def test_unknown_data_alone_stops_nothing(code):
     assert outcome(code, "scale", 1000, 256, floats(1000), floats(1000), unknown=(0, 1)) is None
     assert outcome(code, "gather", 100, 64, ints(100), floats(1), floats(100), unknown=(1, 2)) is None

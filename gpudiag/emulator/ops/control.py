@@ -3,11 +3,14 @@
 import time
 from functools import partial
 
+import numpy as np
+
 from gpudiag.emulator.instruction import Instruction
 from gpudiag.emulator.ops import Builder
 from gpudiag.emulator.ops.scalar import signed
 from gpudiag.emulator.stops import Halt, Stop, Unsupported
 from gpudiag.emulator.waves import (
+    AWAITED_ARRIVALS,
     INDEXED_OPERANDS,
     LDS_APERTURE,
     M0,
@@ -89,6 +92,27 @@ def _call(ins: Instruction) -> Operation:
 def _signal(event: Event | None, ins: Instruction) -> Operation:
     ins.modifiers.clear()
     return lambda w: event
+
+
+def _grid_barrier(ins: Instruction) -> Operation:
+    """Global wave sync: waits until one more wave than the operand says has arrived."""
+    if not ins.has("gds") or ins.modifier("offset"):
+        raise Unsupported
+    others = ins.vector(ins.operands[0])
+    ins.steers()
+
+    def run(w: Waves) -> Event | None:
+        dispatch, awaited = w.batch.run, w.s[AWAITED_ARRIVALS]
+        if arriving := int(np.broadcast_to(awaited == 0, (w.count, 1)).sum()):
+            waves = int(w.at(others(w), w.active()).max(initial=0)) + 1
+            awaited = select(awaited == 0, (dispatch.grid_arrivals // waves + 1) * waves, awaited)
+            dispatch.grid_arrivals += arriving
+        waits = flag(awaited > dispatch.grid_arrivals)
+        w.s[AWAITED_ARRIVALS] = collapse(awaited * waits)
+        w.pc = select(waits, w.pc - 8, w.pc)
+        return Event.DIVERGE if type(waits) is not int else Event.SLEEP if waits else None
+
+    return run
 
 
 def _trap(ins: Instruction) -> Operation:
@@ -192,6 +216,8 @@ BUILDERS: dict[str, Builder] = {
     "s_setpc_b64": _set_pc,
     "s_swappc_b64": _call,
     "s_call_b64": _call,
+    "ds_gws_init": partial(_signal, None),  # each dispatch counts arrivals from zero
+    "ds_gws_barrier": _grid_barrier,
     "s_trap": _trap,
     "s_sendmsg": _send_message,
     "s_memtime": partial(_clock, 1),

@@ -33,7 +33,8 @@ _PATTERNS: dict[str, Callable[[int], Array]] = {
 
 def _source_lanes(ins: Instruction) -> Array:
     if "quad_perm" in ins.modifiers:
-        return (_LANE & ~3) + np.tile(ins.bits("quad_perm"), LANES // 4)
+        order = ins.bits("quad_perm")
+        return np.array([lane & ~3 | order[lane & 3] for lane in range(LANES)])
     for name, pattern in _PATTERNS.items():
         if name in ins.modifiers:
             return pattern(int(ins.modifier(name) or 0))

@@ -87,24 +87,56 @@ def locator(ins: Instruction, operands: list[str], size: int, write: bool) -> ad
     return locate
 
 
+def _pieces(ins: Instruction, operands: list[str], size: int, write: bool) -> list[addressing.Locate]:
+    """A buffer's range is checked for each dword apart."""
+    if not ins.name.startswith("buffer") or size <= 4:
+        return [locator(ins, operands, size, write)]
+    modifiers, locators = ins.modifiers, []
+    for skip in range(0, size, 4):
+        ins.modifiers = modifiers | {"offset": str(int(modifiers.get("offset", "0")) + skip)}
+        locators.append(locator(ins, operands, 4, write))
+    return locators
+
+
+def _runs(registers: range, count: int) -> list[range]:
+    length = len(registers) // count
+    return [registers[start : start + length] for start in range(0, len(registers), length)]
+
+
+def _operation(
+    ins: Instruction, locators: list[addressing.Locate], transfers: list[Transfer], size: int, write: bool
+) -> Operation:
+    ins.accesses += [Access(locate, size, not write, write) for locate in locators]
+    if len(locators) == 1:
+        (locate,), (transfer,) = locators, transfers
+        return lambda w: transfer(w, locate(w))
+
+    def run(w: Waves) -> None:
+        # A load may overwrite its own address.
+        for transfer, parts in zip(transfers, [locate(w) for locate in locators], strict=True):
+            transfer(w, parts)
+
+    return run
+
+
 def _load(size: int, signed: bool, half: str, ins: Instruction) -> Operation:
     if "lds" in ins.modifiers:
         raise Unsupported
-    locate = locator(ins, ins.operands[1:], size, False)
-    load = _loader(ins.vgprs(ins.operands[0], -(-size // 4), written=True), size, signed, half)
+    locators = _pieces(ins, ins.operands[1:], size, False)
+    runs = _runs(ins.vgprs(ins.operands[0], -(-size // 4), written=True), len(locators))
     if half:
         ins.vgprs(ins.operands[0])
-    ins.accesses.append(Access(locate, size, True, False))
-    return lambda w: load(w, locate(w))
+    size //= len(locators)
+    return _operation(ins, locators, [_loader(run, size, signed, half) for run in runs], size, False)
 
 
 def _store(size: int, half: str, ins: Instruction) -> Operation:
     operands = list(ins.operands)
     data = operands.pop(0 if ins.name.startswith("buffer") else 1)
-    locate = locator(ins, operands, size, True)
-    store = _storer(ins.vgprs(data, -(-size // 4)), size, half)
-    ins.accesses.append(Access(locate, size, False, True))
-    return lambda w: store(w, locate(w))
+    locators = _pieces(ins, operands, size, True)
+    runs = _runs(ins.vgprs(data, -(-size // 4)), len(locators))
+    size //= len(locators)
+    return _operation(ins, locators, [_storer(run, size, half) for run in runs], size, True)
 
 
 def _two_in_lds(size: int, stride: int, write: bool, ins: Instruction) -> Operation:
@@ -112,18 +144,11 @@ def _two_in_lds(size: int, stride: int, write: bool, ins: Instruction) -> Operat
     offsets = [int(ins.modifier(name, "0")) * size * stride for name in ("offset0", "offset1")]
     locators = [addressing.lds(ins, address, offset, size, write) for offset in offsets]
     ins.steers()
-    ins.accesses += [Access(locate, size, not write, write) for locate in locators]
     if write:
         transfers = [_storer(ins.vgprs(operand, count), size) for operand in ins.operands[1:]]
     else:
-        registers = ins.vgprs(ins.operands[0], 2 * count, written=True)
-        transfers = [_loader(registers[:count], size), _loader(registers[count:], size)]
-
-    def run(w: Waves) -> None:
-        for transfer, parts in zip(transfers, [locate(w) for locate in locators], strict=True):
-            transfer(w, parts)
-
-    return run
+        transfers = [_loader(run, size) for run in _runs(ins.vgprs(ins.operands[0], 2 * count, written=True), 2)]
+    return _operation(ins, locators, transfers, size, write)
 
 
 def _scalar_load(count: int, ins: Instruction) -> Operation:

@@ -94,6 +94,19 @@ KERNEL grid_barrier(int* arrived, int* seen, int groups) {
   seen[INDEX] = *(volatile int*)arrived;
 }
 
+#ifdef __gfx900__
+extern "C" DEVICE void __ockl_grid_sync();
+
+KERNEL rotate_grid(int* values, int count) {
+  for (int round = 0; round < 3; round++) {
+    int value = values[(INDEX + 40000) % count];
+    __ockl_grid_sync();
+    values[INDEX] = value;
+    __ockl_grid_sync();
+  }
+}
+#endif
+
 KERNEL ask_host(int* mailbox) {
   __builtin_amdgcn_s_sendmsg(1, 42);
   while (!__atomic_load_n(mailbox, __ATOMIC_ACQUIRE)) __builtin_amdgcn_s_sleep(1);
