@@ -102,10 +102,11 @@ void dispatch_write(struct dispatch_record *record, struct kernel *kernel, struc
     }
 }
 
-void dispatch_flag(uint64_t number, uint16_t flags) {
+void dispatch_flag(uint64_t number, uint16_t flag, bool set) {
     struct block_header *block = writer_block(BLOCK_DISPATCHES);
-    if (block && block->used && number - records_of(block)->number < block->used)
-        records_of(block)[number - records_of(block)->number].flags |= flags;
+    if (!block || !block->used || number - records_of(block)->number >= block->used) return;
+    uint16_t *flags = &records_of(block)[number - records_of(block)->number].flags;
+    *flags = set ? *flags | flag : *flags & ~flag;
 }
 
 void dispatches_after_fork(void) { memset(&dispatches, 0, sizeof dispatches); }

@@ -14,6 +14,6 @@ unsigned dispatch_controls(struct kernel *kernel);
  * if they cannot be read. */
 void dispatch_write(struct dispatch_record *record, struct kernel *kernel, struct queue_entry *queue,
                     const void *arguments);
-/* Adds flags to a record of the current block. */
-void dispatch_flag(uint64_t number, uint16_t flags);
+/* Sets or clears a flag of a record in the current block. */
+void dispatch_flag(uint64_t number, uint16_t flag, bool set);
 void dispatches_after_fork(void);

@@ -10,7 +10,8 @@ enum control {
     CONTROL_STACKS = 16,
 };
 #define CONTROLS 5
-#define CONTROLS_THAT_WAIT (CONTROL_SERIALIZE | CONTROL_STOP_AFTER | CONTROL_SNAPSHOT)
+#define CONTROLS_THAT_WAIT_AFTER (CONTROL_SERIALIZE | CONTROL_STOP_AFTER)
+#define CONTROLS_THAT_WAIT (CONTROLS_THAT_WAIT_AFTER | CONTROL_SNAPSHOT)
 
 /* The terms that apply to one rising count: a kernel's launches, or the process's dispatches. */
 struct schedule {

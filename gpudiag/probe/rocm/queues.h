@@ -9,6 +9,7 @@
 struct reservation {
     uint64_t next, end;
     uint32_t thread; /* 0 if it took them without a call that the probe sees */
+    bool batch;      /* of more than one packet */
     bool abandoned;  /* its thread has gone on to another launch */
     bool gated;      /* the slot at `next` is invalid, and hides the rest from the hardware */
     bool at_gate;    /* that slot is the probe's own; otherwise it is a packet, and `held` its first word */
@@ -32,6 +33,7 @@ struct queue {
     struct queue_entry *entry;
     struct queue *next;
     uint32_t references; /* the runtime hands out one cooperative queue many times */
+    bool unannounced;    /* slots have been taken without a call that the probe sees */
     bool extended;       /* its dispatches are extended ones */
 
     struct reservation *reservations; /* oldest first */
@@ -43,9 +45,9 @@ struct queue {
     uint64_t marks_first, marks_end;
     bool barriers_unordered; /* its latest barrier with a signal did not wait for earlier packets */
 
-    /* Only where a selector waits: counts the running dispatches that have no signal of their own. */
+    /* Only where a selector waits: counts the fences and dispatches in flight that carry it as their signal. */
     handle counter;
-    bool untracked; /* a dispatch got by without a signal, so the counter is not the whole story */
+    bool untracked; /* since the last fence, a dispatch has gone by that no signal follows */
     bool overdue;   /* a wait for it timed out, and it has not drained since */
 };
 

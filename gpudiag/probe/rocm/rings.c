@@ -36,7 +36,9 @@ static void drop_finished(struct queue *queue) {
 
 /* Slots taken by a store or compare-and-swap of the write index, or by an atomic of the program's own. */
 static void adopt_unannounced(struct queue *queue, uint64_t end) {
-    if (end > queue->reserved_end) add_reservation(queue, queue->reserved_end, end, 0);
+    if (end <= queue->reserved_end) return;
+    queue->unannounced = true;
+    add_reservation(queue, queue->reserved_end, end, 0);
 }
 
 static void record_visible(struct queue *queue, const struct submission *submission) {
@@ -115,7 +117,7 @@ static uint64_t reserve(enum call call, struct hardware_queue *hardware, uint64_
     uint64_t first = CALL(call, hardware, count + gated);
     adopt_unannounced(queue, first);
     struct reservation *reservation = add_reservation(queue, first, first + count + gated, thread_id());
-    if (gated) reservation->gated = reservation->at_gate = true;
+    if (gated) reservation->gated = reservation->at_gate = true, reservation->batch = count > 1;
     return first + gated;
 }
 
