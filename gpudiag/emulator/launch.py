@@ -53,11 +53,14 @@ def _coordinates(index: Array, extent: list[Array] | list[int]) -> list[Array]:
     return [index % extent[0], index // extent[0] % extent[1], index // (extent[0] * extent[1])]
 
 
+def _groups_across(grid: Triple, workgroup: Triple) -> list[int]:
+    return [-(-size // step) if step else 0 for size, step in zip(grid, workgroup, strict=True)]
+
+
 @lru_cache(maxsize=64)
 def lay_out(grid: Triple, workgroup: Triple, first: int, count: int) -> Layout:
     """Groups at the grid's far edges may be smaller. Their work-items are numbered without gaps."""
-    groups_across = [-(-size // step) for size, step in zip(grid, workgroup, strict=True)]
-    ids = _coordinates(np.arange(first, first + count, dtype=U64), groups_across)
+    ids = _coordinates(np.arange(first, first + count, dtype=U64), _groups_across(grid, workgroup))
     extents = [np.minimum(size - id_ * step, step) for size, step, id_ in zip(grid, workgroup, ids, strict=True)]
     waves = ((extents[0] * extents[1] * extents[2] + LANES - 1) // LANES).astype(np.intp)
     group_of_wave = np.arange(count).repeat(waves)
@@ -100,13 +103,9 @@ class Launch:
         sizes = math.prod(self.workgroup), self.lds_size, self.scratch_size
         for size, (what, limit) in zip(sizes, _LIMITS.items(), strict=True):
             if size > limit:
-                raise GpudiagError(
-                    f"the dispatch cannot start: it asks for {size:,} {what}, and the limit is {limit:,}"
-                )
+                raise GpudiagError(f"the dispatch asks for {size:,} {what}, and the limit is {limit:,}")
         self.waves_per_group = -(-math.prod(self.workgroup) // LANES)
-        self.groups = math.prod(
-            -(-size // step) if step else 0 for size, step in zip(self.grid, self.workgroup, strict=True)
-        )
+        self.groups_across = _groups_across(self.grid, self.workgroup)
 
     def read_descriptor(self, memory: Memory, packet_address: int, queue_address: int, dispatch_id: int) -> None:
         descriptor = _read(memory, self.descriptor, _DESCRIPTOR.size, _DESCRIPTOR.size)

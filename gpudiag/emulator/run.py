@@ -1,5 +1,6 @@
 """One dispatch, run a slice at a time."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpudiag.emulator.batch import Batch
-from gpudiag.emulator.launch import PROCESSORS, Launch
+from gpudiag.emulator.launch import PROCESSORS, Launch, Triple
 from gpudiag.emulator.memory import Memory
 from gpudiag.emulator.program import Step, program_at
 from gpudiag.emulator.stops import Halt, Stop
@@ -48,11 +49,11 @@ class Run:
         self.launch = Launch(packet, processor)
         self.stop: Stop | None = None
         self.undecided: Stop | None = None
-        self.groups_total = self.launch.groups
+        self.groups_total = math.prod(self.launch.groups_across)
         self.groups_done = 0
         self.waiting = False  # the last slice ended early because every wave was in s_sleep
         self.grid_arrivals = 0  # at ds_gws_barrier, over all its uses
-        self._groups_started = 0
+        self._first_group = self._groups_started = 0
         self._batches: deque[Batch] = deque()
         self._tracker = Tracker(self) if track_unknown else None
         try:
@@ -62,6 +63,11 @@ class Run:
             return
         self._program = program_at(memory, processor, self.launch.entry)
         self.steps: dict[int, Step] = {} if track_unknown else self._program.steps
+
+    def keep_only(self, workgroup: Triple) -> None:
+        """Run just this work-group of the grid. Call before `advance`."""
+        (x, y, z), (width, height, _) = workgroup, self.launch.groups_across
+        self._first_group, self.groups_total = (z * height + y) * width + x, 1
 
     def advance(self, seconds: float = 0.005) -> bool:
         """Run for about this long. True once the dispatch is over; `stop` then says why, unless it succeeded."""
@@ -114,6 +120,6 @@ class Run:
         groups = max(min(waves, room) // launch.waves_per_group, 0 if self._batches else 1)
         groups = min(groups, self.groups_total - self._groups_started)
         if groups:
-            self._batches.append(Batch(self, self._groups_started, groups))
+            self._batches.append(Batch(self, self._first_group + self._groups_started, groups))
             self._groups_started += groups
         return groups > 0

@@ -52,6 +52,14 @@ def test_three_dimensions_with_partial_groups(code, workgroup):
     np.testing.assert_array_equal(out, x | y << 8 | z << 16)
 
 
+def test_one_group_alone(optimized):
+    out = np.zeros((7, 11, 19), np.uint32)
+    run = start(optimized, "coordinates", (19, 11, 7), (8, 4, 3), out, 19, 11)
+    run.keep_only((2, 1, 1))
+    assert run.advance(60)
+    assert np.count_nonzero(out) == np.count_nonzero(out[3:6, 4:8, 16:]) == 36
+
+
 def test_loops_that_diverge(code):
     def count(n):
         return 0 if n == 1 else 1 + count(3 * n + 1 if n & 1 else n // 2)
