@@ -61,6 +61,8 @@ class Gauge(Struct, frozen=True):
     used: int
     limit: int
     text: str  # the arithmetic
+    advice: str = ""  # what to change if it is broken
+    hint: str = ""  # how it may have come about
 
     @property
     def broken(self) -> bool:

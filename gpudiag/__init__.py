@@ -1,3 +1,27 @@
-"""A crash debugger for GPU kernels."""
+"""A crash debugger for GPU kernels. docs/python-api.md describes the names here, each imported at its first use."""
+
+import importlib
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "Capture": "capture.directory",
+    "GpudiagError": "errors",
+    "RunOptions": "runner.record",
+    "Verdict": "analyzers.verdict",
+    "diagnose": "analyzers.diagnosis",
+    "dump": "report.dump",
+    "inspect": "codeobject.inspection",
+    "launcher_variables": "runner.external",
+    "open_capture": "capture.store",
+    "record": "runner.record",
+    "verdict_json": "report.json",
+    "verdict_text": "report.text",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,5 +1,6 @@
 """Wording shared by every view: sizes, shapes, and foreign text made safe to show."""
 
+import os
 from collections.abc import Iterable
 
 # C0 and C1 controls, and the marks that reorder or break a line.
@@ -40,3 +41,8 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 def listed(items: list[str]) -> str:
     """`a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def as_text(word: str) -> str:
+    """A command word or a path as valid Unicode, which JSON needs: other bytes become U+FFFD."""
+    return os.fsencode(word).decode(errors="replace")

@@ -109,13 +109,7 @@ class Capture:
     def code_object(self, symbol: KernelSymbol) -> "CodeObject | None":
         """None if the kernel's code was not saved, is not AMD's, or cannot be parsed."""
         if symbol.code not in self._code_objects:
-            from gpudiag.codeobject.code_object import CodeObject
-
-            path = self.file(f"code/{symbol.code}.hsaco")
-            try:
-                self._code_objects[symbol.code] = CodeObject(path.read_bytes(), path.name) if path else None
-            except GpudiagError:
-                self._code_objects[symbol.code] = None
+            self._code_objects[symbol.code] = self._load_code(symbol.code)
         return self._code_objects[symbol.code]
 
     def add_event(self, process: Process, event: AnyEvent) -> None:
@@ -125,3 +119,18 @@ class Capture:
 
     def _added(self, name: str) -> tuple[AnyEvent, ...]:
         return self.read_json(name + ADDED_SUFFIX, tuple[AnyEvent, ...], ())
+
+    def _load_code(self, code_hash: str) -> "CodeObject | None":
+        from gpudiag.capture.ir import declare_parameters
+        from gpudiag.codeobject.code_object import CodeObject
+
+        if not (path := self.file(f"code/{code_hash}.hsaco")):
+            return None
+        try:
+            code = CodeObject(path.read_bytes(), path.name)
+            if not code.kernels:
+                return None
+            declare_parameters(self, code_hash, code)
+        except GpudiagError:
+            return None
+        return code

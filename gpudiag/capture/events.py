@@ -87,6 +87,12 @@ class Notice(Event, kw_only=True, tag="notice"):
     text: str
 
 
+class VirtualStop(Event, kw_only=True, tag="virtual_stop"):
+    """The virtual GPU gave up. What the process does after this says nothing about the program."""
+
+    text: str
+
+
 class Failure(Event, kw_only=True):
     dispatches: int = 0  # how many there had been
     finished: list[tuple[int, int]] = []  # queue id and its `finished`, at this moment; may be left out of failed calls
@@ -158,4 +164,4 @@ class HostSignal(Failure, kw_only=True, tag="signal"):
 
 GpuError = QueueError | MemoryFault | GpuException
 AnyFailure = GpuError | FailedCall | HostSignal
-AnyEvent = Identity | Gpu | Library | LoadedCode | KernelSymbol | Stack | Matched | Notice | AnyFailure
+AnyEvent = Identity | Gpu | Library | LoadedCode | KernelSymbol | Stack | Matched | Notice | VirtualStop | AnyFailure

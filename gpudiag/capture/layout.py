@@ -57,6 +57,7 @@ class DispatchFlag(IntFlag):
     CONSUMED_EARLY = 32
     IN_GRAPH = 64
     STOPPED_AFTER = 128
+    FENCED = 256
 
 
 class AllocationKind(IntEnum):

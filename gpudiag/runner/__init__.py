@@ -1,1 +1,1 @@
-"""Starts workloads and watches them."""
+"""Starts workloads under the probe, and watches them."""

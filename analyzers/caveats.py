@@ -1,0 +1,59 @@
+"""What a reader must know about the recording before trusting its verdict."""
+
+import re
+from collections import defaultdict
+from pathlib import PurePath
+
+from gpudiag.analyzers.evidence import Evidence
+from gpudiag.capture.directory import Capture
+from gpudiag.capture.events import Matched, Notice
+from gpudiag.capture.layout import ProcessState
+from gpudiag.text import counted, listed
+
+_ROCM_LIBRARY = re.compile(
+    r"lib(amdhip64|hsa-runtime64|amd_comgr|hiprtc|rccl|rocblas|hipblaslt|MIOpen|rocprofiler-sdk|rocm_smi64)"
+    r"(-[0-9a-f]{8})?\.so"
+)
+_MOST_TERMS_SHOWN = 5
+
+
+def process_caveats(evidence: Evidence) -> list[str]:
+    process, header = evidence.process, evidence.process.header
+    notes = [notice.text for notice in process.events_of(Notice)]
+    if header.state == ProcessState.WRITE_FAILED:
+        notes.append("The probe could not write any more, so the end of the run is missing.")
+    elif not evidence.run.trimmed and len(process.dispatches) and (dropped := process.dispatches[0].number - 1):
+        oldest = counted(dropped, "dispatch", "dispatches")
+        notes.append(f"The oldest {oldest} gave way to keep the capture bounded; GPUDIAG_MAX_MB raises the bound.")
+    if override := process.identity.variables.get("HSA_OVERRIDE_GFX_VERSION"):
+        notes.append(f"HSA_OVERRIDE_GFX_VERSION={override} is set, so the GPU may not be the model that it claims.")
+    return notes + _duplicate_libraries(process.libraries)
+
+
+def run_caveats(capture: Capture) -> list[str]:
+    run, notes = capture.run, []
+    if not run.computed:
+        notes.append("This virtual GPU only checked launches: no kernel ran, and no results were computed.")
+    if "GPUDIAG_SKIP" in run.controls:
+        notes.append("GPUDIAG_SKIP was set: wherever it skipped a dispatch, the program's results are not valid.")
+    matched = defaultdict(set)
+    for process in capture.processes if run.controls else ():
+        for event in process.events_of(Matched):
+            matched[event.variable].add(event.term)
+    for variable, terms in run.controls.items():
+        if unmatched := [term for term in terms if term not in matched[variable]]:
+            more = [f"{len(unmatched) - _MOST_TERMS_SHOWN:,} more"] * (len(unmatched) > _MOST_TERMS_SHOWN)
+            notes.append(f"In {variable}, {listed(unmatched[:_MOST_TERMS_SHOWN] + more)} matched no dispatch.")
+    return notes
+
+
+def _duplicate_libraries(paths: list[str]) -> list[str]:
+    copies = defaultdict(list)
+    for path in paths:
+        if found := _ROCM_LIBRARY.match(PurePath(path).name):
+            copies[found[1]].append(path)
+    return [
+        f"{len(found)} copies of lib{name} are loaded, which often crashes a process: {listed(found)}."
+        for name, found in copies.items()
+        if len(found) > 1
+    ]

@@ -1,0 +1,97 @@
+"""From a capture to its one verdict."""
+
+from collections import defaultdict
+
+from gpudiag.analyzers.caveats import process_caveats, run_caveats
+from gpudiag.analyzers.evidence import Evidence
+from gpudiag.analyzers.first_cause import Findings
+from gpudiag.analyzers.memory_fault import pool_note
+from gpudiag.analyzers.no_failure import explain_cut_short, explain_no_failure, explain_not_recorded
+from gpudiag.analyzers.output import verdict_from_output
+from gpudiag.analyzers.ruled_out import ruled_out
+from gpudiag.analyzers.verdict import Verdict
+from gpudiag.analyzers.wording import name_failure, name_process
+from gpudiag.capture.directory import Capture
+from gpudiag.capture.events import FailedCall
+from gpudiag.capture.process import Process
+from gpudiag.text import listed
+
+_MOST_ECHOES = 5
+_MOST_NAMED = 8
+
+
+def diagnose(capture: Capture) -> Verdict:
+    """The first cause of the run's failure, with the failures of its other processes folded under it."""
+    verdict = _diagnose(capture)
+    verdict.notes += run_caveats(capture)
+    return verdict
+
+
+def diagnose_process(evidence: Evidence) -> Verdict:
+    found = Findings(evidence)
+    verdict = found.first_cause() or explain_no_failure(evidence, [evidence.process])
+    verdict.notes += found.set_aside(verdict)
+    return _completed(evidence, verdict)
+
+
+def findings(evidence: Evidence) -> list[Verdict]:
+    """Every failure of a process that is neither an echo nor expected, in order of time."""
+    return [_completed(evidence, verdict) for verdict in Findings(evidence).every_failure()]
+
+
+def _diagnose(capture: Capture) -> Verdict:
+    recorded = [Evidence(process, capture) for process in capture.processes if _was_recorded(process)]
+    if not recorded:
+        return explain_not_recorded(capture)
+    if capture.run.cut_short:
+        return explain_cut_short(recorded[0], capture.run.cut_short)
+    verdicts = [(evidence, diagnose_process(evidence)) for evidence in recorded]
+    if failed := [(evidence, verdict) for evidence, verdict in verdicts if verdict.failed]:
+        # Peers wait for a rank that has failed, so their hangs may seem to start before it.
+        failed.sort(key=lambda pair: (pair[1].kind == "hang", pair[0].process.wall_time(pair[1].time)))
+        (evidence, first), others = failed[0], [verdict for _, verdict in failed[1:]]
+        first.echoes += _folded(first, others)
+        return (first.kind == "host-crash" and verdict_from_output(evidence)) or _with_wave_dump(capture, first)
+    evidence, own = max(verdicts, key=lambda pair: pair[0].process.header.dispatches)
+    verdict = verdict_from_output(evidence) or explain_no_failure(evidence, [e.process for e in recorded])
+    verdict.notes = own.notes
+    return verdict
+
+
+def _was_recorded(process: Process) -> bool:
+    """A runtime that never started can still have refused a call."""
+    return bool(process.header.attached or process.events_of(FailedCall))
+
+
+def _completed(evidence: Evidence, verdict: Verdict) -> Verdict:
+    if (launch := verdict.dispatch) and verdict.confidence in ("proved", "likely"):
+        dispatch = evidence.process.dispatches.numbered(launch.number or 0)
+        gpu = evidence.process.gpu_of(dispatch) if dispatch else evidence.process.gpu_numbered(-1)
+        verdict.ruled_out = ruled_out(evidence, launch, gpu)
+        told = [verdict.summary.lower(), *map(str.lower, verdict.evidence)]
+        untold = [g for g in launch.limits if g.broken and not any(g.text.lower() in text for text in told)]
+        verdict.evidence += [f"Also, {gauge.text}." for gauge in untold]
+    pools = pool_note(evidence) if verdict.kind in ("memory-fault", "out-of-memory") else []
+    verdict.notes = list(dict.fromkeys(verdict.notes + pools + process_caveats(evidence)))
+    return verdict
+
+
+def _folded(first: Verdict, others: list[Verdict]) -> list[str]:
+    groups = defaultdict(list)
+    for other in others:
+        groups[other.signature].append(other)
+    lines = []
+    for signature, alike in list(groups.items())[:_MOST_ECHOES]:
+        names = [name_process(verdict.process) for verdict in alike]
+        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
+        what = "the same failure" if signature == first.signature else name_failure(alike[0])
+        lines.append(f"{listed(names)}: {what}.")
+    return lines
+
+
+def _with_wave_dump(capture: Capture, verdict: Verdict) -> Verdict:
+    if "wave_" in capture.output and verdict.instruction is None:
+        from gpudiag.analyzers.logs.extract import add_wave_dump
+
+        add_wave_dump(verdict, capture.output)
+    return verdict

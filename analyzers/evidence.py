@@ -1,0 +1,180 @@
+"""One process as the analyzers see it: its records joined with its code objects and its output."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+from gpudiag.analyzers.limits import Request, launch_limits, wavefront_size
+from gpudiag.analyzers.placement import place_arguments
+from gpudiag.analyzers.stacks import describe_frame, frames_of, telling_frames
+from gpudiag.analyzers.verdict import DispatchState, Frame, Gauge, Launch, PlacedArgument, ProcessLabel, Verdict
+from gpudiag.capture.directory import Capture
+from gpudiag.capture.events import FailedCall, Failure, Gpu, KernelSymbol, RefusedLaunch
+from gpudiag.capture.layout import DispatchFlag, ProcessState
+from gpudiag.capture.process import Process
+from gpudiag.capture.records import Dispatch, grid_in_workitems
+from gpudiag.capture.run import Run
+from gpudiag.codeobject.arguments import decode_arguments, decode_by_signature
+from gpudiag.codeobject.code_object import CodeObject
+from gpudiag.codeobject.metadata import Kernel
+from gpudiag.codeobject.names import demangle
+
+_UNKNOWN_KERNEL = KernelSymbol(id=0, name="")
+
+
+class Evidence:
+    """Without a capture, as for a log, there is no code and no output."""
+
+    def __init__(self, process: Process, capture: Capture | None = None) -> None:
+        self.process = process
+        self.capture = capture
+        self.run = capture.run if capture else Run()
+
+    @property
+    def output(self) -> str:
+        return self.capture.output if self.capture else ""
+
+    @cached_property
+    def exit_status(self) -> int | None:
+        """Negative for a signal; None if it is not known."""
+        if self.run.pid == self.process.pid and self.run.status is not None:
+            return self.run.status
+        header = self.process.header
+        return header.exit_status if header.state in (ProcessState.EXITED, ProcessState.STOPPED) else None
+
+    @property
+    def ended_well(self) -> bool:
+        """A child that leaves by _exit records no status; the command's own then speaks for it."""
+        return (self.run.status if self.exit_status is None else self.exit_status) == 0
+
+    def symbol(self, kernel_id: int) -> KernelSymbol:
+        return self.process.kernels.get(kernel_id, _UNKNOWN_KERNEL)
+
+    def code_object(self, kernel_id: int) -> CodeObject | None:
+        return self.capture.code_object(self.symbol(kernel_id)) if self.capture else None
+
+    def kernel(self, kernel_id: int) -> Kernel | None:
+        code_object = self.code_object(kernel_id)
+        return code_object.kernel(self.symbol(kernel_id).name) if code_object else None
+
+    def layout(self, kernel_id: int, with_hidden: bool = False) -> list[tuple[int, int]]:
+        """The offset and size of each argument."""
+        if kernel := self.kernel(kernel_id):
+            return [(slot.offset, slot.size) for slot in kernel.slots if with_hidden or not slot.hidden]
+        return self.symbol(kernel_id).parameters
+
+    def frames(self, stack_id: int) -> list[Frame]:
+        stack = self.process.stacks.get(stack_id)
+        return frames_of(stack, self.capture.host if self.capture else None) if stack else []
+
+    def origin(self, stack_id: int) -> str:
+        """` by main at app.cpp:12`, or nothing."""
+        return "".join(f" by {describe_frame(frame)}" for frame in telling_frames(self.frames(stack_id), 1))
+
+    def state(self, dispatch: Dispatch, at: Failure | None = None) -> DispatchState:
+        if dispatch.has(DispatchFlag.SKIPPED):
+            return "skipped"
+        # The table forgets only queues that were destroyed.
+        return "in flight" if dispatch.number > self.process.finished(at).get(dispatch.queue, 1 << 64) else "finished"
+
+    def limits(self, dispatch: Dispatch) -> list[Gauge]:
+        gpu = self.process.gpu_of(dispatch)
+        return launch_limits(_request(dispatch), gpu, self.kernel(dispatch.kernel), self.symbol(dispatch.kernel))
+
+    def launch(self, dispatch: Dispatch, at: Failure | None = None) -> Launch:
+        kernarg = self.process.dispatches.kernarg(dispatch)
+        launch = self._launch(
+            dispatch.kernel, _request(dispatch), self.process.gpu_of(dispatch), kernarg, dispatch.time
+        )
+        launch.number, launch.queue, launch.stack_id = dispatch.number, dispatch.queue, dispatch.stack
+        launch.state, launch.selector = self.state(dispatch, at), self.selector(dispatch)
+        return launch
+
+    def refused_launch(self, call: FailedCall, refused: RefusedLaunch) -> Launch:
+        kernel = self.kernel(refused.kernel)
+        request = Request(
+            grid_in_workitems(refused.grid, refused.workgroup, refused.grid_in_groups),
+            refused.workgroup,
+            refused.dynamic_lds + (kernel.lds_bytes if kernel else self.symbol(refused.kernel).lds),
+            kernel.scratch_bytes if kernel else 0,
+        )
+        gpu = self.process.gpu_numbered(refused.gpu)
+        launch = self._launch(refused.kernel, request, gpu, self.refused_kernarg(refused), call.time)
+        launch.state, launch.stack_id = "refused", call.stack
+        return launch
+
+    def refused_kernarg(self, refused: RefusedLaunch) -> bytes:
+        """The buffer that the runtime would have built. What lay beyond each parameter is dropped."""
+        if refused.kernarg is not None:
+            return refused.kernarg
+        kernarg = b""
+        for (offset, size), window in zip(self.layout(refused.kernel), refused.parameters, strict=False):
+            if len(window) < size or offset > 1 << 16:
+                break
+            kernarg = kernarg.ljust(offset, b"\0") + window[:size]
+        return kernarg
+
+    def selector(self, dispatch: Dispatch) -> str:
+        name, rank = self.symbol(dispatch.kernel).name, self.process.identity.rank
+        # A wildcard stands in for each character that the selector grammar would read as its own.
+        term = f"{re.sub(r'[^A-Za-z0-9_.$]', '?', name)}#{dispatch.ordinal}" if name else f"#{dispatch.number}"
+        return term if rank is None else f"rank={rank}:{term}"
+
+    def arguments(self, kernel_id: int, kernarg: bytes, time: int) -> list[PlacedArgument]:
+        symbol, code_object, kernel = self.symbol(kernel_id), self.code_object(kernel_id), self.kernel(kernel_id)
+        if code_object and kernel:
+            decoded = decode_arguments(code_object, kernel, kernarg)
+        else:
+            whole = [(0, len(kernarg))] if kernarg else []
+            decoded = decode_by_signature(symbol.name, symbol.parameters or whole, kernarg)
+        return place_arguments(decoded, self.process.allocations, time)
+
+    def verdict(self, gpu: Gpu | None = None, **fields: Any) -> Verdict:
+        """A verdict on this process. The kernel and the stack are the blamed dispatch's, unless given."""
+        verdict = Verdict(**fields)
+        identity, gpu = self.process.identity, gpu or self.process.gpu_numbered(-1)
+        verdict.process = ProcessLabel(
+            pid=self.process.pid or None,
+            rank=identity.rank,
+            host=identity.host,
+            name=self.process.name,
+            dispatches=self.process.header.dispatches,
+        )
+        verdict.gpu = processor_of(gpu) if gpu else None
+        verdict.virtual = self.run.virtual is not None
+        if verdict.dispatch:
+            verdict.kernel = verdict.dispatch.kernel or None
+            verdict.stack = verdict.stack or self.frames(verdict.dispatch.stack_id)
+        return verdict
+
+    def _launch(self, kernel_id: int, request: Request, gpu: Gpu | None, kernarg: bytes, time: int) -> Launch:
+        symbol, kernel = self.symbol(kernel_id), self.kernel(kernel_id)
+        return Launch(
+            process=self.process.name,
+            symbol=symbol.name,
+            kernel=demangle(symbol.name),
+            kernel_id=kernel_id,
+            code=symbol.code,
+            time=time,
+            grid=request.grid,
+            workgroup=request.workgroup,
+            lds=request.lds,
+            scratch=request.scratch,
+            wavefront_size=wavefront_size(gpu, kernel),
+            kernarg=kernarg,
+            arguments=self.arguments(kernel_id, kernarg, time),
+            limits=launch_limits(request, gpu, kernel, symbol),
+        )
+
+
+def target_of(gpu: Gpu) -> str:
+    """`gfx90a:sramecc+:xnack-`, without any triple."""
+    return gpu.target.rpartition("--")[2]
+
+
+def processor_of(gpu: Gpu) -> str:
+    return target_of(gpu).partition(":")[0]
+
+
+def _request(dispatch: Dispatch) -> Request:
+    return Request(dispatch.workitems, dispatch.workgroup, dispatch.lds, dispatch.scratch)

@@ -1,0 +1,151 @@
+"""The arithmetic of a launch against the limits of its GPU and its kernel."""
+
+from math import prod
+
+from msgspec import Struct
+
+from gpudiag.analyzers.verdict import Gauge
+from gpudiag.capture.events import Gpu, KernelSymbol, Triple
+from gpudiag.codeobject.metadata import Kernel
+from gpudiag.codeobject.targets import MAX_WORKGROUP_SIZE, Architecture, architecture
+from gpudiag.text import byte_size, shape
+
+WORKGROUP_SIZE = "work-group size"
+DIMENSIONS = "dimensions"
+LAUNCH_BOUNDS = "launch bounds"
+GRID = "grid"
+LDS = "LDS"
+REGISTERS = "registers"
+SCRATCH = "scratch"
+
+
+class Vendor(Struct, frozen=True):
+    workgroup: Triple  # the most in each dimension
+    grid: Triple
+    grid_in_groups: bool
+    shared_memory: str
+
+
+# An AQL packet holds each grid size in 32 bits. NVIDIA's figures are those of compute capability 5.0 and later.
+_AMD = Vendor((1024, 1024, 1024), (2**32 - 1,) * 3, False, "LDS")
+_NVIDIA = Vendor((1024, 1024, 64), (2**31 - 1, 65535, 65535), True, "shared memory")
+_NVIDIA_REGISTERS_PER_GROUP = 65536
+
+
+class Request(Struct, frozen=True):
+    """What a launch asks for."""
+
+    grid: Triple  # in work-items
+    workgroup: Triple
+    lds: int = 0  # static and dynamic
+    scratch: int = 0  # per work-item
+
+
+def wavefront_size(gpu: Gpu | None, kernel: Kernel | None = None) -> int:
+    """The kernel's own choice comes first: from gfx10 a GPU runs either size. 0 if unknown."""
+    if kernel or not gpu:
+        return kernel.wavefront_size if kernel else 0
+    arch = architecture(gpu.target)
+    return gpu.wavefront_size or (arch.wavefront_size if arch else 0)
+
+
+def launch_limits(
+    request: Request, gpu: Gpu | None, kernel: Kernel | None = None, symbol: KernelSymbol | None = None
+) -> list[Gauge]:
+    """A gauge for each limit that is known. `symbol` stands in for a kernel without AMDGPU metadata."""
+    vendor = _NVIDIA if gpu and gpu.target.startswith("sm_") else _AMD
+    arch = architecture(gpu.target) if gpu else None
+    symbol = symbol or KernelSymbol(id=0, name="")
+    gauges = [
+        _workgroup_size(request, gpu, wavefront_size(gpu, kernel)),
+        _dimensions(request, vendor),
+        _launch_bounds(request, (kernel.max_workgroup_size or 0) if kernel else symbol.max_workgroup_size),
+        _grid(request, vendor),
+        _lds(request, vendor, _lds_limit(gpu, arch, symbol), kernel.lds_bytes if kernel else symbol.lds),
+        _amd_registers(request, kernel, arch) if kernel and arch else _nvidia_registers(request, symbol.registers),
+        _scratch(request, arch, wavefront_size(gpu, kernel)) if arch else None,
+    ]
+    return [gauge for gauge in gauges if gauge]
+
+
+def _workgroup_size(request: Request, gpu: Gpu | None, lanes: int) -> Gauge:
+    size, limit = prod(request.workgroup), (gpu and gpu.max_workgroup_size) or MAX_WORKGROUP_SIZE
+    hint = ""
+    if lanes == 64 and lanes in request.workgroup and limit < size <= 2 * limit:
+        hint = "A wavefront here has 64 lanes. With 32, this shape would fit."
+    elif any(side in (2**16 - 1, 2**32 - 1) for side in request.workgroup):
+        hint = "A side with every bit set is a size of -1, read as unsigned."
+    text = f"work-group {shape(request.workgroup)} = {size:,} work-items; the limit is {limit:,}"
+    return Gauge(WORKGROUP_SIZE, size, limit, text, f"Keep x × y × z at or under {limit:,}.", hint)
+
+
+def _dimensions(request: Request, vendor: Vendor) -> Gauge | None:
+    """Only when broken: a side that is in range is of no interest."""
+    for name, sides in (("work-group", request.workgroup), ("grid", request.grid)):
+        if 0 in sides:
+            text = f"{name} {shape(sides)} is empty; every side must be at least 1"
+            return Gauge(DIMENSIONS, 1, 0, text, "Leave the launch out when there is nothing to do.")
+    for axis, side, limit in zip("xyz", request.workgroup, vendor.workgroup, strict=True):
+        if limit < side and prod(request.workgroup) <= MAX_WORKGROUP_SIZE:
+            text = f"the work-group's {axis} is {side:,}; the limit is {limit:,}"
+            return Gauge(DIMENSIONS, side, limit, text, f"Move work-items from {axis} to x.")
+    return None
+
+
+def _launch_bounds(request: Request, bound: int) -> Gauge | None:
+    if not 0 < bound < MAX_WORKGROUP_SIZE:
+        return None
+    size = prod(request.workgroup)
+    text = f"work-group {shape(request.workgroup)} = {size:,} work-items; the kernel was compiled for at most {bound:,}"
+    return Gauge(LAUNCH_BOUNDS, size, bound, text, f"Launch at most {bound:,} work-items, or raise __launch_bounds__.")
+
+
+def _grid(request: Request, vendor: Vendor) -> Gauge:
+    groups = [-(-side // max(group, 1)) for side, group in zip(request.grid, request.workgroup, strict=True)]
+    sides = groups if vendor.grid_in_groups else request.grid
+    axis = max(range(3), key=lambda index: sides[index] / vendor.grid[index])
+    amount = f"{groups[axis]:,} groups"
+    if not vendor.grid_in_groups:
+        amount += f" × {request.workgroup[axis]:,} = {sides[axis]:,} work-items"
+    text = f"grid {'xyz'[axis]} is {amount}; the limit is {vendor.grid[axis]:,}"
+    return Gauge(GRID, sides[axis], vendor.grid[axis], text, "Launch fewer groups, and loop inside the kernel.")
+
+
+def _lds_limit(gpu: Gpu | None, arch: Architecture | None, symbol: KernelSymbol) -> int:
+    if symbol.max_dynamic_lds:
+        return symbol.lds + symbol.max_dynamic_lds
+    return (gpu and gpu.lds_size) or (arch.lds_per_workgroup if arch else 0)
+
+
+def _lds(request: Request, vendor: Vendor, limit: int, static: int) -> Gauge | None:
+    if not limit:
+        return None
+    parts = f"{static:,} static + {request.lds - static:,} dynamic = " if 0 < static < request.lds else ""
+    text = f"{vendor.shared_memory} {parts}{request.lds:,} bytes; the limit is {limit:,}"
+    advice = f"Keep static and dynamic {vendor.shared_memory} together at or under {byte_size(limit)}."
+    return Gauge(LDS, request.lds, limit, text, advice)
+
+
+def _amd_registers(request: Request, kernel: Kernel, arch: Architecture) -> Gauge:
+    size, fits = prod(request.workgroup), kernel.largest_workgroup(arch)
+    advice = f"Launch at most {fits:,} work-items, or compile with __launch_bounds__({size}) to use fewer registers."
+    if fits < arch.max_workgroup_size:
+        text = f"{kernel.vgprs} VGPRs each leave room for {fits:,} work-items in a group; this one has {size:,}"
+        return Gauge(REGISTERS, size, fits, text, advice)
+    text = f"{kernel.vgprs} VGPRs and {kernel.sgprs} SGPRs, which leave room for any legal work-group"
+    return Gauge(REGISTERS, kernel.vgprs, max(arch.max_vgprs, kernel.vgprs), text)
+
+
+def _nvidia_registers(request: Request, registers: int) -> Gauge | None:
+    if not registers:
+        return None
+    size = min(prod(request.workgroup), MAX_WORKGROUP_SIZE)
+    used, limit = registers * size, _NVIDIA_REGISTERS_PER_GROUP
+    text = f"{registers} registers × {size:,} work-items = {used:,}; the limit is {limit:,}"
+    return Gauge(REGISTERS, used, limit, text, f"Launch smaller groups, or compile with __launch_bounds__({size}).")
+
+
+def _scratch(request: Request, arch: Architecture, lanes: int) -> Gauge:
+    limit = arch.max_scratch(lanes)
+    text = f"scratch {request.scratch:,} bytes for each work-item; the limit is {limit:,}"
+    return Gauge(SCRATCH, request.scratch, limit, text, "Shrink the kernel's local arrays, or its stack size.")

@@ -1,0 +1,104 @@
+"""Puts each pointer among a launch's arguments in its allocation."""
+
+import struct
+from collections.abc import Iterable, Iterator
+
+from gpudiag.analyzers.verdict import PlacedArgument, Placement
+from gpudiag.capture.allocations import Allocations
+from gpudiag.capture.layout import AllocationKind
+from gpudiag.capture.records import Allocation
+from gpudiag.codeobject.arguments import Argument
+from gpudiag.text import byte_size
+
+_KINDS: dict[int, str] = {
+    AllocationKind.HOST: "host",
+    AllocationKind.PINNED: "pinned",
+    AllocationKind.MANAGED: "managed",
+    AllocationKind.MAPPED: "mapped",
+    AllocationKind.IPC: "shared by IPC",
+    AllocationKind.GLOBAL: "a device variable",
+    AllocationKind.CODE: "a code object",
+}
+
+
+def describe_allocation(allocation: Allocation) -> str:
+    """`allocation 7 (48 B)`, `allocation 9 (1 MiB, pinned)`."""
+    kind = f", {_KINDS[allocation.kind]}" if allocation.kind in _KINDS else ""
+    return f"allocation {allocation.number} ({byte_size(allocation.size)}{kind})"
+
+
+def place(pointer: int, allocations: Allocations, time: int) -> Placement:
+    if not pointer:
+        return Placement("null", "null")
+    allocation = allocations.holding(pointer, time)
+    if not allocation or allocation.freed_by(time):
+        # An end iterator is a good pointer.
+        before = allocations.holding(pointer - 1, time)
+        if before and before.end == pointer and before.live_at(time):
+            return Placement("live", f"end of {describe_allocation(before)}", before, before.size)
+    if not allocation:
+        return Placement("unrecorded", "not in recorded memory")
+    offset = pointer - allocation.address
+    text = f"{f'{offset:,} bytes into' if offset else 'start of'} {describe_allocation(allocation)}"
+    if allocation.freed_by(time):
+        return Placement("freed", f"{text}, already freed", allocation, offset)
+    return Placement("live", text, allocation, offset)
+
+
+def place_arguments(arguments: Iterable[Argument], allocations: Allocations, time: int) -> list[PlacedArgument]:
+    return [_placed(argument, allocations, time) for argument in arguments]
+
+
+def pointers_in(arguments: Iterable[PlacedArgument], prefix: str = "") -> Iterator[tuple[str, PlacedArgument]]:
+    """Every explicit pointer, those inside structs too, with its path: `params.table`."""
+    for argument in arguments:
+        path = prefix + ("." if prefix and argument.name[:1] not in "[+" else "") + argument.name
+        if not argument.hidden:
+            if argument.pointer is not None:
+                yield path, argument
+            yield from pointers_in(argument.fields, path)
+
+
+def words_in(data: bytes) -> Iterator[tuple[int, int]]:
+    """The offset and value of each aligned 8 bytes."""
+    return ((8 * index, word) for index, (word,) in enumerate(struct.iter_unpack("<Q", data[: len(data) & ~7])))
+
+
+def _placed(argument: Argument, allocations: Allocations, time: int) -> PlacedArgument:
+    value = argument.value
+    placed = PlacedArgument(
+        name=argument.name,
+        type=argument.type,
+        value=argument.json_value(),
+        text=argument.text(),
+        offset=argument.offset,
+        size=argument.size,
+        hidden=argument.hidden,
+        fields=place_arguments(argument.fields or (), allocations, time),
+    )
+    if isinstance(value, bytes):
+        placed.fields = list(_pointers_among(value, argument.offset, allocations, time))
+    elif isinstance(value, int) and argument.size == 8:
+        placement = place(value, allocations, time)
+        if argument.is_pointer or placement.allocation:
+            placed.pointer, placed.placement = value, placement
+        if placement.allocation and not argument.type:
+            placed.value = placed.text = hex(value)
+    return placed
+
+
+def _pointers_among(data: bytes, offset: int, allocations: Allocations, time: int) -> Iterator[PlacedArgument]:
+    """In a struct of unknown layout, a word is taken for a pointer only if it lands in an allocation."""
+    padding = -offset % 8
+    for at, word in words_in(data[padding:]):
+        if word and (placement := place(word, allocations, time)).allocation:
+            yield PlacedArgument(
+                name=f"+{padding + at}",
+                type="",
+                value=hex(word),
+                text=hex(word),
+                offset=offset + padding + at,
+                size=8,
+                pointer=word,
+                placement=placement,
+            )

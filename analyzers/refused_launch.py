@@ -1,0 +1,78 @@
+"""A launch that the runtime refused before it reached a queue."""
+
+from itertools import islice
+
+from gpudiag.analyzers.evidence import Evidence
+from gpudiag.analyzers.placement import pointers_in, words_in
+from gpudiag.analyzers.statuses import status_of
+from gpudiag.analyzers.verdict import Launch, Verdict
+from gpudiag.analyzers.wording import sentence
+from gpudiag.capture.events import FailedCall, RefusedLaunch
+from gpudiag.capture.records import Dispatch
+from gpudiag.codeobject.names import demangle
+
+# An autotuner may run a few kernels of its own, to clear caches, before it tries the next shape.
+RETRY_WINDOW = 16
+_MOST_TRACED = 20_000
+
+
+def explain_refusal(evidence: Evidence, call: FailedCall, refused: RefusedLaunch) -> Verdict:
+    status, launch = status_of(call.api, call.status, call.call), evidence.refused_launch(call, refused)
+    broken = [gauge for gauge in launch.limits if gauge.broken]
+    facts = [gauge.hint for gauge in broken[:1] if gauge.hint]
+    if evidence.process.header.dispatches > call.dispatches or evidence.ended_well:
+        facts.append(f"{call.call} returned the error, and the program went on without this kernel's results.")
+    return evidence.verdict(
+        evidence.process.gpu_numbered(refused.gpu),
+        kind="launch-refused",
+        confidence="proved" if launch.kernel else "unknown",
+        status=status.name,
+        status_code=status.code,
+        time=call.time,
+        dispatch=launch,
+        summary=sentence(broken[0].text) if broken else f"{call.call} refused the launch: {status.meaning}.",
+        next_step=broken[0].advice if broken else status.advice,
+        evidence=facts,
+    )
+
+
+def was_retried(evidence: Evidence, call: FailedCall, launch: Launch) -> bool:
+    """The kernel, or another instance of its template, soon ran on the same buffers: the program expected this."""
+    pointers = {argument.pointer for _, argument in pointers_in(launch.arguments)}
+    for dispatch in evidence.process.dispatches.backwards(call.dispatches + RETRY_WINDOW, call.dispatches):
+        if launch.kernel and _family(demangle(evidence.symbol(dispatch.kernel).name)) == _family(launch.kernel):
+            again = evidence.launch(dispatch)
+            if pointers == {argument.pointer for _, argument in pointers_in(again.arguments)}:
+                return True
+    return False
+
+
+def feeds(evidence: Evidence, call: FailedCall, buffers: set[int], later: Verdict) -> bool:
+    """Whether what a failed call should have written can reach, through shared buffers, the suspects of a later one."""
+    suspects = {launch.number for launch in [later.dispatch, *later.candidates] if launch and launch.number}
+    if not suspects:
+        return False
+    between = list(islice(evidence.process.dispatches.backwards(max(suspects), call.dispatches), _MOST_TRACED))
+    tainted = set(buffers)
+    for dispatch in reversed(between):
+        if tainted & (given := _buffers_given(evidence, dispatch)):
+            if dispatch.number in suspects:
+                return True
+            tainted |= given
+    return False
+
+
+def buffers_of(launch: Launch) -> set[int]:
+    placements = (argument.placement for _, argument in pointers_in(launch.arguments))
+    return {placement.allocation.number for placement in placements if placement and placement.allocation}
+
+
+def _buffers_given(evidence: Evidence, dispatch: Dispatch) -> set[int]:
+    kernarg = evidence.process.dispatches.kernarg(dispatch)
+    end = max((offset + size for offset, size in evidence.layout(dispatch.kernel)), default=len(kernarg))
+    found = (evidence.process.allocations.holding(word, dispatch.time) for _, word in words_in(kernarg[:end]) if word)
+    return {allocation.number for allocation in found if allocation}
+
+
+def _family(kernel: str) -> str:
+    return kernel.replace("(anonymous namespace)::", "").partition("(")[0].partition("<")[0]

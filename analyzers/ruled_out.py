@@ -1,0 +1,34 @@
+"""The usual guesses that the evidence excludes for a launch."""
+
+from gpudiag.analyzers.evidence import Evidence, target_of
+from gpudiag.analyzers.limits import DIMENSIONS
+from gpudiag.analyzers.placement import pointers_in
+from gpudiag.analyzers.verdict import Launch
+from gpudiag.capture.events import Gpu
+from gpudiag.codeobject.integrity import damage_in
+from gpudiag.codeobject.targets import runs_on
+from gpudiag.text import listed
+
+
+def ruled_out(evidence: Evidence, launch: Launch, gpu: Gpu | None) -> list[str]:
+    found = []
+    kernel = evidence.kernel(launch.kernel_id)
+    # With recursion or indirect calls, the scratch that a kernel declares is not all that it uses.
+    within = [
+        gauge.name
+        for gauge in launch.limits
+        if not gauge.broken
+        and gauge.name != DIMENSIONS
+        and not (gauge.name == "scratch" and kernel and kernel.dynamic_stack)
+    ]
+    if within:
+        found.append(f"{listed(within)} {'is' if len(within) == 1 else 'are'} within limits")
+    if (code_object := evidence.code_object(launch.kernel_id)) and kernel:
+        overridden = "HSA_OVERRIDE_GFX_VERSION" in evidence.process.identity.variables
+        fits = gpu and not overridden and runs_on(code_object.target, target_of(gpu))
+        if not damage_in(code_object, kernel):
+            found.append("the code object is intact" + (" and built for this GPU" if fits else ""))
+    states = {pointer.placement.state for _, pointer in pointers_in(launch.arguments) if pointer.placement}
+    if states == {"live"} and all(argument.value is not None for argument in launch.arguments if not argument.hidden):
+        found.append("no pointer shown was null or freed at the launch")
+    return found

@@ -1,0 +1,62 @@
+"""Turns a recorded stack into frames, and tells the user's own from those of runtimes and frameworks."""
+
+import re
+from collections import defaultdict
+from pathlib import PurePath
+
+from gpudiag.analyzers.verdict import Frame
+from gpudiag.capture.events import Stack
+from gpudiag.capture.host_files import HostFiles
+from gpudiag.codeobject.names import demangle
+
+_RUNTIME_LIBRARY = re.compile(
+    r"/(lib(amdhip64|hsa-runtime64|hsakmt|cuda|cudart|cupti|c|stdc\+\+|gcc_s|pthread|ffi|python[\d.]*t?|gpudiag-\w+)"
+    r"[.-][^/]*|python[\d.]*t?|ld-linux[^/]*)$"
+)
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib/python[\d.]+t?/|^<frozen ")
+_SAMPLE = re.compile(r"/samples/(_?)[^/]*$")
+_GENERATED = re.compile(r"__device_stub__|^cuda[A-Z]|^hipLaunch|^_start$")
+
+
+def frames_of(stack: Stack, host: HostFiles | None) -> list[Frame]:
+    """Innermost first: the native frames, then Python's."""
+    wanted = defaultdict(list)
+    for path, offset, _ in stack.native:
+        if not _is_runtime(path):
+            wanted[path].append(offset)
+    resolved = {
+        (path, offset): found
+        for path, offsets in wanted.items()
+        if host
+        for offset, found in zip(offsets, host.frames(path, offsets), strict=True)
+    }
+    frames = []
+    for path, offset, symbol in stack.native:
+        function, source = resolved.get((path, offset), ("", ""))
+        function = demangle(function or symbol) or f"+{offset:#x}"
+        own = not _is_runtime(path) and not _GENERATED.search(function)
+        frames.append(Frame(function, source, PurePath(path).name or "?", own))
+    return frames + [
+        Frame(function, f"{file}:{line}", own=_is_own_script(file)) for file, line, function in stack.python
+    ]
+
+
+def telling_frames(frames: list[Frame], count: int) -> list[Frame]:
+    """The few to show where there is no room for all: the user's own if there are any, and Python's before native."""
+    python = [frame for frame in frames if not frame.library]
+    own_python = [frame for frame in python if frame.own]
+    return (own_python or [frame for frame in frames if frame.own] or python or frames)[:count]
+
+
+def describe_frame(frame: Frame) -> str:
+    return f"{frame.function} at {frame.source}" if frame.source else f"{frame.function} in {frame.library}"
+
+
+def _is_runtime(path: str) -> bool:
+    return bool(_RUNTIME_LIBRARY.search(path) or _INSTALLED.search(path))
+
+
+def _is_own_script(file: str) -> bool:
+    if sample := _SAMPLE.search(file):  # gpudiag's samples are installed, yet they are the program
+        return not sample[1]
+    return not _INSTALLED.search(file)

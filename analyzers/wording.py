@@ -1,0 +1,65 @@
+"""Phrases that several analyzers use."""
+
+import shlex
+import signal
+
+from gpudiag.analyzers.verdict import Kind, Launch, ProcessLabel, Verdict
+from gpudiag.capture.run import Run
+from gpudiag.codeobject.names import short_name
+
+_FAILURES: dict[Kind, str] = {
+    "queue-error": "a queue error",
+    "api-error": "a failed call",
+    "launch-refused": "a refusal",
+    "memory-fault": "a memory fault",
+    "device-assert": "a failed assertion",
+    "no-code-for-gpu": "a lack of code for the GPU",
+    "out-of-memory": "a lack of memory",
+    "hang": "a hang",
+    "host-crash": "a host crash",
+    "none": "no failure",
+    "not-recorded": "no recording",
+}
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+def name_launch(launch: Launch) -> str:
+    """`saxpy (dispatch 41)`."""
+    name = short_name(launch.kernel) or "an unknown kernel"
+    return name if launch.number is None else f"{name} (dispatch {launch.number:,})"
+
+
+def name_process(label: ProcessLabel | None) -> str:
+    if not label:
+        return "the process"
+    return f"pid {label.pid}" if label.rank is None else f"rank {label.rank}"
+
+
+def name_signal(number: int) -> str:
+    return signal.Signals(number).name if number in tuple(signal.Signals) else f"signal {number}"
+
+
+def duration(nanoseconds: int) -> str:
+    for unit, size in (("s", 1e9), ("ms", 1e6)):
+        if nanoseconds >= size:
+            return f"{nanoseconds / size:,.1f} {unit}"
+    return f"{nanoseconds / 1e3:,.0f} µs"
+
+
+def command_line(run: Run, subcommand: str, *options: str) -> str:
+    """The gpudiag command that starts the same workload again."""
+    virtual = ["--virtual", run.virtual] if run.virtual else []
+    return shlex.join(["gpudiag", subcommand, *virtual, *options, "--", *(run.command or ["COMMAND"])])
+
+
+def name_failure(verdict: Verdict) -> str:
+    """`a memory fault in gather (dispatch 7)`."""
+    if verdict.call:
+        return f"{verdict.status} from {verdict.call}"
+    what = _FAILURES[verdict.kind] + (f" ({verdict.status})" if verdict.status else "")
+    if not verdict.dispatch:
+        return what
+    return f"{what} {'of' if verdict.kind == 'launch-refused' else 'in'} {name_launch(verdict.dispatch)}"

@@ -1,0 +1,22 @@
+"""Whether a process's queues hold work, and for how long they have not moved."""
+
+from gpudiag.capture.layout import QueueState
+from gpudiag.capture.process import Process
+from gpudiag.capture.records import Queue
+
+STALL_NANOSECONDS = 1_000_000_000  # ten of the probe's looks
+
+
+def busy_queues(process: Process) -> list[Queue]:
+    """A dispatch that hardware has taken, with no signal behind it, may long have finished: it does not count."""
+    return [
+        queue
+        for queue in process.queues.values()
+        if queue.state == QueueState.LIVE and (queue.awaited > queue.finished or queue.read_index < queue.write_index)
+    ]
+
+
+def stall_of(process: Process) -> int:
+    """Nanoseconds, up to the last look. While one queue advances, the others may only be waiting for it."""
+    since = max((queue.progress_time for queue in busy_queues(process)), default=0)
+    return max(process.header.look_time - since, 0) if since else 0

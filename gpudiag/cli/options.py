@@ -1,0 +1,18 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+capture_argument = click.argument("capture", required=False, type=click.Path(path_type=Path))
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="A new or empty directory for the capture.  [default: .gpudiag/DATE-TIME]",
+)
+virtual_option = click.option(
+    "--virtual", metavar="GFX", help="Run on the virtual GPU: gfx900, gfx90a or gfx942, with options such as ,gpus=2."
+)

@@ -1,0 +1,50 @@
+"""Prints the verdict of a run: at its first GPU error if it goes on running, and at its end."""
+
+import importlib
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from gpudiag.capture.directory import Capture
+from gpudiag.errors import GpudiagError
+from gpudiag.text import printable
+
+if TYPE_CHECKING:
+    from gpudiag.analyzers.verdict import Verdict
+
+
+class Teller:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._told: Verdict | None = None
+
+    def prepare(self, _directory: Path) -> None:
+        """Imports take a tenth of a second, which costs nothing while the workload starts."""
+        for module in ("gpudiag.analyzers.diagnosis", "gpudiag.report.text"):
+            importlib.import_module(module)
+
+    def tell_early(self, directory: Path) -> None:
+        self._told = self.tell(Capture(directory))
+        with suppress(OSError):
+            print("gpudiag: the program is still running.", file=sys.stderr, flush=True)
+
+    def tell(self, capture: Capture) -> "Verdict | None":
+        from gpudiag.analyzers.diagnosis import diagnose
+        from gpudiag.report.text import print_verdict
+
+        try:
+            verdict = diagnose(capture)
+        except (GpudiagError, OSError) as error:
+            print(f"gpudiag: {printable(str(error))}", file=sys.stderr)
+            return None
+        told = self._told
+        with suppress(OSError):  # whoever read our stderr may have gone
+            if told and (told.signature, told.echoes) == (verdict.signature, verdict.echoes):
+                print(
+                    f"gpudiag: the verdict stands; see it again with `gpudiag report {capture.path}`", file=sys.stderr
+                )
+            else:
+                print(file=self._file)
+                print_verdict(verdict, self._file, capture.path)
+        return verdict

@@ -1,0 +1,76 @@
+"""A verdict as the JSON that scripts rely on. docs/json.md lists the keys."""
+
+import msgspec
+
+from gpudiag.analyzers.verdict import Frame, Launch, PlacedArgument, Verdict
+
+SCHEMA = 1
+
+
+def json_document(**sections: object) -> str:
+    """One object, in ASCII so that no terminal obeys anything in it."""
+    import json
+
+    return json.dumps(msgspec.to_builtins({"schema": SCHEMA, **sections}), indent=2)
+
+
+def verdict_json(verdict: Verdict) -> dict[str, object]:
+    process = verdict.process
+    return {
+        "kind": verdict.kind,
+        "confidence": verdict.confidence,
+        "summary": verdict.summary,
+        "next_step": verdict.next_step,
+        "status": verdict.status,
+        "address": _hex(verdict.address),
+        "kernel": verdict.kernel,
+        "source": verdict.source,
+        "instruction": _hex(verdict.instruction),
+        "call": verdict.call,
+        "dispatch": verdict.dispatch and _launch(verdict.dispatch),
+        "candidates": [_launch(launch) for launch in verdict.candidates],
+        "stack": [_frame(frame) for frame in verdict.stack],
+        "process": process and {"pid": process.pid, "rank": process.rank, "host": process.host or None},
+        "gpu": verdict.gpu,
+        "virtual": verdict.virtual,
+        **{name: getattr(verdict, name) for name in ("evidence", "ruled_out", "echoes", "notes", "tests", "lines")},
+    }
+
+
+def _hex(number: int | None) -> str | None:
+    return None if number is None else hex(number)
+
+
+def _launch(launch: Launch) -> dict[str, object]:
+    return {
+        "number": launch.number,
+        "kernel": launch.kernel or None,
+        "symbol": launch.symbol or None,
+        "code_object": launch.code or None,
+        "selector": launch.selector or None,
+        "state": launch.state,
+        "reason": launch.reason or None,
+        "grid": launch.grid,
+        "workgroup": launch.workgroup,
+        "lds_bytes": launch.lds,
+        "scratch_bytes": launch.scratch,
+        "arguments": [_argument(argument) for argument in launch.arguments if not argument.hidden],
+        "limits": [{"name": g.name, "used": g.used, "limit": g.limit, "broken": g.broken} for g in launch.limits],
+    }
+
+
+def _argument(argument: PlacedArgument) -> dict[str, object]:
+    fields = {"name": argument.name, "type": argument.type or None, "value": argument.value}
+    if placement := argument.placement:
+        allocation = placement.allocation
+        fields["points_to"] = {
+            "state": placement.state,
+            "allocation": allocation and allocation.number,
+            "size": allocation and allocation.size,
+            "offset": allocation and placement.offset,
+        }
+    return fields
+
+
+def _frame(frame: Frame) -> dict[str, object]:
+    return {"function": frame.function, "source": frame.source or None, "library": frame.library or None}

@@ -1,0 +1,131 @@
+"""The wording of a verdict, in labelled sections. The terminal, Markdown and the TUI each lay these out."""
+
+from typing import NamedTuple
+
+from gpudiag.analyzers.placement import pointers_in
+from gpudiag.analyzers.stacks import describe_frame, telling_frames
+from gpudiag.analyzers.verdict import Kind, Launch, Verdict
+from gpudiag.analyzers.wording import name_launch, name_process, sentence
+from gpudiag.codeobject.names import short_name
+from gpudiag.text import counted, listed, shape
+
+TITLES: dict[Kind, str] = {
+    "queue-error": "queue error",
+    "api-error": "failed call",
+    "launch-refused": "launch refused",
+    "memory-fault": "memory fault",
+    "device-assert": "device assert",
+    "no-code-for-gpu": "no code for this GPU",
+    "out-of-memory": "out of memory",
+    "hang": "hang",
+    "host-crash": "host crash",
+    "none": "no GPU error",
+    "not-recorded": "not recorded",
+}
+_LONGEST_NAME = 160
+_MOST_ARGUMENTS = 24
+_MOST_CANDIDATES = 5
+_MOST_FRAMES = 3
+
+
+class Section(NamedTuple):
+    """Its text comes from the workload: make it printable, or escape it, before it is shown."""
+
+    label: str
+    lines: list[str]
+
+
+class ArgumentRow(NamedTuple):
+    name: str
+    type: str
+    value: str
+    place: str
+
+
+def headline(verdict: Verdict) -> str:
+    """What follows the title: `HSA_STATUS_ERROR_INVALID_ARGUMENT (0x1001)`, `at 0x7f3a5c200000`."""
+    parts = [verdict.status or ""]
+    if (code := verdict.status_code) is not None:
+        parts.append(f"({code:#x})" if parts[0].startswith("HSA_") else f"({code})")
+    if verdict.address is not None:
+        parts.append(f"at {verdict.address:#x}")
+    return " ".join(parts).strip()
+
+
+def whereabouts(verdict: Verdict) -> str:
+    """`rank 1 · pid 4121 · gfx90a`."""
+    process, parts = verdict.process, []
+    if process and process.rank is not None:
+        parts += [name_process(process), process.host]
+    if process and process.pid:
+        parts.append(f"pid {process.pid}")
+    parts.append(f"virtual {verdict.gpu or 'GPU'}" if verdict.virtual else verdict.gpu or "")
+    return " · ".join(filter(None, parts))
+
+
+def kernel_name(verdict: Verdict) -> str:
+    name = verdict.kernel or ""
+    return name if len(name) <= _LONGEST_NAME else short_name(name, _LONGEST_NAME)
+
+
+def standing(verdict: Verdict) -> str:
+    """`dispatch 41 of 81 · proved`."""
+    number, total = verdict.dispatch and verdict.dispatch.number, verdict.process and verdict.process.dispatches
+    where = f"dispatch {number:,}" + (f" of {total:,}" if total else "") + " · " if number else ""
+    return where + verdict.confidence
+
+
+def argument_rows(launch: Launch) -> list[ArgumentRow]:
+    """Explicit arguments, each followed by the pointers inside it."""
+    rows = []
+    for argument in launch.arguments:
+        if not argument.hidden:
+            place = argument.placement.text if argument.placement else ""
+            rows.append(ArgumentRow(argument.name, short_name(argument.type, 32), argument.text, place))
+            for path, inner in pointers_in(argument.fields, argument.name):
+                rows.append(ArgumentRow(path, inner.type, inner.text, inner.placement.text if inner.placement else ""))
+    if len(rows) > _MOST_ARGUMENTS:
+        rows[_MOST_ARGUMENTS:] = [ArgumentRow("…", "", f"{len(rows) - _MOST_ARGUMENTS:,} more", "")]
+    return rows
+
+
+def findings(verdict: Verdict) -> list[Section]:
+    """What goes between the kernel and its arguments."""
+    return _filled(
+        Section("call", [verdict.call or ""]),
+        Section("source", [verdict.source or ""]),
+        Section("cause" if verdict.failed else "result", [verdict.summary, *verdict.evidence]),
+        Section("launch", [describe_shape(verdict.dispatch)] if verdict.dispatch else []),
+    )
+
+
+def context(verdict: Verdict) -> list[Section]:
+    """What goes between the arguments and the next step."""
+    frames = telling_frames(verdict.stack, _MOST_FRAMES * (2 if verdict.kind == "host-crash" else 1))
+    candidates = [
+        name_launch(launch) + (f": {launch.reason}" if launch.reason else "")
+        for launch in verdict.candidates[:_MOST_CANDIDATES]
+    ]
+    if (more := len(verdict.candidates) - _MOST_CANDIDATES) > 0:
+        candidates.append(f"and at least {counted(more, 'more', 'more')}")
+    return _filled(
+        Section("from", [describe_frame(frame) for frame in frames]),
+        Section("or" if verdict.dispatch else "one of", candidates),
+        Section("echoes", verdict.echoes),
+        Section("tests", verdict.tests),
+        Section("log", [f"line {listed([f'{line:,}' for line in verdict.lines[:8]])}"] if verdict.lines else []),
+        Section("checked", [sentence("; ".join(verdict.ruled_out))] if verdict.ruled_out else []),
+        Section("note", verdict.notes),
+    )
+
+
+def describe_shape(launch: Launch) -> str:
+    parts = [f"grid {shape(launch.grid)} work-items"] if launch.grid else []
+    parts += [f"work-group {shape(launch.workgroup)}"] if launch.workgroup else []
+    parts += [f"LDS {launch.lds:,} B"] if launch.lds else []
+    parts += [f"scratch {launch.scratch:,} B"] if launch.scratch else []
+    return " · ".join(parts)
+
+
+def _filled(*sections: Section) -> list[Section]:
+    return [section for section in sections if any(section.lines)]

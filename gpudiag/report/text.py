@@ -1,0 +1,83 @@
+"""A verdict as text for a terminal."""
+
+import os
+import shlex
+import shutil
+import textwrap
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from gpudiag.analyzers.verdict import Verdict
+from gpudiag.report import sections
+from gpudiag.report.sections import ArgumentRow, Section
+from gpudiag.text import printable
+
+_LABEL_WIDTH = 8
+_PLAIN_WIDTH = 100
+_WIDEST_VALUE = 400
+_ALIGNED_VALUE = 24
+
+
+def print_verdict(verdict: Verdict, file: TextIO, capture: Path | None = None) -> None:
+    """Coloured and wrapped on a terminal. Elsewhere lines stay whole, for grep."""
+    terminal = file.isatty()
+    width = min(shutil.get_terminal_size().columns, 120) if terminal else 0
+    click.echo(verdict_text(verdict, capture, width, colour=terminal and not os.environ.get("NO_COLOR")), file)
+
+
+def verdict_text(verdict: Verdict, capture: Path | None = None, width: int = 0, colour: bool = False) -> str:
+    """`capture` adds the command that opens it."""
+    title = sections.TITLES[verdict.kind]
+    tone = "red" if verdict.failed else "green" if verdict.kind == "none" else "yellow"
+    where = [sections.whereabouts(verdict), "" if verdict.kernel or not verdict.failed else verdict.confidence]
+    lines = _two_sided(
+        click.style(title, tone, bold=True) + "  ", sections.headline(verdict), " · ".join(filter(None, where)), width
+    )
+    if verdict.kernel:
+        lines += _two_sided(_label("kernel"), sections.kernel_name(verdict), sections.standing(verdict), width)
+    for section in sections.findings(verdict):
+        lines += _section(section, width)
+    if verdict.dispatch:
+        lines += _section(Section("args", _table(sections.argument_rows(verdict.dispatch))), width=0)
+    for section in sections.context(verdict):
+        lines += _section(section, width)
+    steps = [] if verdict.kind == "none" and verdict.next_step == "Nothing to fix." else [verdict.next_step]
+    steps += [shlex.join(["gpudiag", "tui", str(capture)])] if capture and verdict.kind != "not-recorded" else []
+    lines += _section(Section("next", steps), width=0)  # a wrapped command cannot be pasted
+    return "\n".join(lines) if colour else click.unstyle("\n".join(lines))
+
+
+def _label(label: str) -> str:
+    return click.style(label.ljust(_LABEL_WIDTH), "cyan") if label else " " * _LABEL_WIDTH
+
+
+def _two_sided(start: str, left: str, right: str, width: int) -> list[str]:
+    left, right = printable(left), printable(right)
+    gap = (width or _PLAIN_WIDTH) - len(click.unstyle(start)) - len(left) - len(right)
+    first = start + click.style(left, bold=True)
+    if gap < 2 and width:
+        return [first, _label("") + right]
+    return [first + " " * max(gap, 2) + right if right else first]
+
+
+def _section(section: Section, width: int) -> list[str]:
+    lines = [printable(line) for line in section.lines]
+    if width:
+        room = max(width - _LABEL_WIDTH, 20)
+        wrapper = textwrap.TextWrapper(room, break_long_words=False, break_on_hyphens=False)
+        lines = [piece for line in lines for piece in wrapper.wrap(line)]
+    return [_label("" if index else section.label) + line for index, line in enumerate(lines)]
+
+
+def _table(rows: list[ArgumentRow]) -> list[str]:
+    names = max((len(row.name) for row in rows), default=0)
+    types = max((len(row.type) for row in rows), default=0)
+    values = min(max((len(row.value) for row in rows if row.place), default=0), _ALIGNED_VALUE)
+    cells = ([row.name.ljust(names), row.type.ljust(types), _cut(row.value).ljust(values), row.place] for row in rows)
+    return ["  ".join(filter(None, row)).rstrip() for row in cells]
+
+
+def _cut(value: str) -> str:
+    return value if len(value) <= _WIDEST_VALUE else value[:_WIDEST_VALUE] + "…"

@@ -1,0 +1,180 @@
+"""Runs a command under the probe, and leaves a capture."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from gpudiag.capture.directory import OUTPUT_FILE, Capture
+from gpudiag.capture.run import Run
+from gpudiag.capture.store import create_capture, save_run
+from gpudiag.errors import GpudiagError, UsageError
+from gpudiag.runner import machine
+from gpudiag.runner.output import Streams
+from gpudiag.runner.selectors import SELECTOR_VARIABLES, selectors_in, with_absolute_files
+from gpudiag.runner.signals import signals_held
+from gpudiag.runner.supervise import Supervisor
+from gpudiag.runner.variables import inherited_variables, recording_variables
+from gpudiag.text import as_text
+
+if TYPE_CHECKING:
+    from gpudiag.virtual.gpu import VirtualGpu
+    from gpudiag.virtual.settings import VirtualSettings
+
+TIMEOUT_STATUS = 124
+
+
+class RunOptions(Struct, kw_only=True, frozen=True):
+    output: Path | None = None  # a new or empty directory; by default a dated one in ./.gpudiag
+    virtual: str | None = None  # as for --virtual
+    timeout: float | None = None
+    memcheck: bool = False
+    ir: bool = False
+    controls: dict[str, str] = {}  # GPUDIAG_SKIP and its kin
+    variables: dict[str, str | None] = {}  # None unsets one
+    directory: Path | None = None  # where the command runs
+    quiet: bool = False  # no terminal and no signals: output goes only to the capture, and any thread may call
+    core_dumps: bool = True
+
+
+class Recording(Struct, frozen=True):
+    capture: Capture
+    status: int  # as a shell gives it: 128 + signal, and 124 after a timeout
+
+
+def record(
+    command: Sequence[str],
+    options: RunOptions | None = None,
+    on_start: Callable[[Path], None] | None = None,
+    on_error: Callable[[Path], None] | None = None,
+    cancel: threading.Event | None = None,
+) -> Recording:
+    """`on_error` is called once if the workload is still running a second after its first GPU error."""
+    options = options or RunOptions()
+    variables, settings = _requested_variables(options), _virtual_settings(options)
+    program = _find_program(command, variables, options.directory)
+    run = _describe_run(command, options, variables, settings)
+    run.obstacles = machine.program_obstacles(program) + ([] if settings else machine.device_obstacles())
+    directory = create_capture(run, options.output)
+    with ExitStack() as stack:
+        variables |= recording_variables(directory, variables)
+        if options.ir:
+            from gpudiag.runner.ir import keeping_ir
+
+            variables |= stack.enter_context(keeping_ir(directory, variables))
+        if gpu := settings and stack.enter_context(_virtual_gpu(settings, directory)):
+            variables = gpu.environment(variables, command)
+        mask = None if options.quiet else stack.enter_context(signals_held())
+        streams, started = Streams(directory / OUTPUT_FILE, options.quiet), time.monotonic()
+        try:
+            workload = _start(command, options, variables, streams, mask)
+        finally:
+            stack.enter_context(streams)
+        run.pid = workload.pid
+        if on_start:
+            on_start(directory)
+        supervisor = Supervisor(
+            workload, directory, None if options.quiet else streams, lambda: on_error(directory) if on_error else None
+        )
+        run.outcome = supervisor.wait(options.timeout, cancel)
+        run.status = -signal.SIGKILL if workload.returncode is None else workload.returncode
+        run.seconds, run.cut_short = round(time.monotonic() - started, 3), (gpu and gpu.failure) or ""
+        with suppress(OSError):  # on a full disk, the workload's status still counts
+            save_run(directory, run)
+    capture = Capture(directory)
+    capture.run = run
+    return Recording(capture, TIMEOUT_STATUS if run.outcome == "timeout" else _shell_status(run.status))
+
+
+def _shell_status(status: int) -> int:
+    return 128 - status if status < 0 else status
+
+
+def _requested_variables(options: RunOptions) -> dict[str, str]:
+    merged = {**inherited_variables(), **options.variables, **options.controls}
+    if not options.core_dumps:
+        merged["HSA_DISABLE_COREDUMP_ON_EXCEPTION"] = "1"
+    return {
+        name: with_absolute_files(value) if name in SELECTOR_VARIABLES else value
+        for name, value in merged.items()
+        if value is not None
+    }
+
+
+def _virtual_settings(options: RunOptions) -> "VirtualSettings | None":
+    if options.virtual is None:
+        if options.memcheck:
+            raise UsageError("--memcheck needs the virtual GPU", "add --virtual gfx90a")
+        return None
+    from gpudiag.virtual.settings import VirtualSettings
+
+    return VirtualSettings.parse(options.virtual + ",memcheck=yes" * options.memcheck)
+
+
+def _virtual_gpu(settings: "VirtualSettings", directory: Path) -> "VirtualGpu":
+    from gpudiag.virtual.gpu import VirtualGpu
+
+    return VirtualGpu(settings, directory)
+
+
+def _find_program(command: Sequence[str], variables: dict[str, str], directory: Path | None) -> Path:
+    if not command:
+        raise UsageError("there is no command to run")
+    name = str((directory or Path()).absolute() / command[0]) if os.sep in command[0] else command[0]
+    if found := shutil.which(name, path=variables.get("PATH")):
+        return Path(found)
+    if Path(name).exists():
+        remedy = "" if os.sep in name else f"for the file here, write ./{name} or put its interpreter first"
+        raise GpudiagError(
+            f"{command[0]}: {'not an executable file' if os.sep in name else 'command not found'}", remedy
+        )
+    raise GpudiagError(f"{command[0]}: command not found")
+
+
+def _describe_run(
+    command: Sequence[str], options: RunOptions, variables: dict[str, str], settings: "VirtualSettings | None"
+) -> Run:
+    return Run(
+        command=[as_text(word) for word in command],
+        directory=as_text(str((options.directory or Path()).absolute())),
+        started=datetime.now().astimezone().isoformat(timespec="seconds"),
+        outcome="running",
+        virtual=settings and str(settings),
+        computed=settings is None or settings.runs_kernels,
+        controls=selectors_in(variables),
+        system=machine.describe_machine(),
+    )
+
+
+def _start(
+    command: Sequence[str], options: RunOptions, variables: dict[str, str], streams: Streams, mask: set[int] | None
+) -> subprocess.Popen[bytes]:
+    def prepare() -> None:
+        if mask is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if not options.core_dumps:
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    sys.stdout.flush()
+    return subprocess.Popen(
+        command,
+        env=variables,
+        cwd=options.directory,
+        stdin=subprocess.DEVNULL if options.quiet else None,
+        stdout=streams.stdout,
+        stderr=streams.stderr,
+        close_fds=options.quiet,  # make and mpirun hand descriptors down
+        start_new_session=options.quiet,
+        preexec_fn=prepare,
+    )

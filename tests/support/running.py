@@ -1,0 +1,29 @@
+"""Running gpudiag and its samples the way a user does."""
+
+import json
+import subprocess
+import sys
+
+from gpudiag.runner.demo import sample_named
+from gpudiag.runner.record import record
+
+GPUDIAG = [sys.executable, "-m", "gpudiag"]
+
+
+def gpudiag(*arguments, status=None, **popen):
+    """Runs the command line; with `status`, insists on it."""
+    command = [*GPUDIAG, *map(str, arguments)]
+    popen = {"stdin": subprocess.DEVNULL, **popen} if "input" not in popen else popen
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=180, **popen)
+    assert status in (None, result.returncode), f"exit {result.returncode}\n{result.stdout}{result.stderr}"
+    return result
+
+
+def verdict_of(capture):
+    return json.loads(gpudiag("report", capture, "--json", status=0).stdout)["verdict"]
+
+
+def record_sample(name, directory, virtual=None, **options):
+    """The capture of one sample. Prefer the `sample_capture` fixture, which records each only once."""
+    sample = sample_named(name)
+    return record(sample.command, sample.options(directory, virtual, quiet=True, **options)).capture
