@@ -5,10 +5,11 @@ import re
 from gpudiag.codeobject.names import demangle
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[|␛|\ufffd|\\(?:x1b|u001b|033|e))\[[0-9;?]{0,20}[A-Za-z]|\[[0-9;]{1,12}m")
-_LINE_END = re.compile(r"\r\n?|\\n(?=[\s\"A-Z:\[]|$)")
+_LINE_END = re.compile(r"\r\n?|(?:\\r)?\\n(?=[\s\"A-Z:\[]|\\[nt]|$)(?:\\t)*|(?<=\")\\t")
 _PREFIXES = (
     r">(?!>\s*\+)",  # a quotation
     r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]{0,10}(?:Z|[+-]\d\d:?\d\d)?\]?:?",
+    r"std(?:out|err) [FP](?= )",  # Kubernetes, after its time stamp
     r"\[\d\d:\d\d:\d\d[.\d]{0,10}\]",
     r"[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S{1,64} [^\s:]{1,64}:",  # syslog
     r"\[ *\d{1,9}\.\d{6}\]",  # dmesg
@@ -18,9 +19,12 @@ _PREFIXES = (
     r"\d{1,6}:(?= )",  # ctest -V, srun --label
     r"[\w.-]{1,60} {1,20}\|(?= )",  # docker compose
     r"={9}(?= )",  # compute-sanitizer
+    r'"[^\n]{0,200}\}\n\{[^\n]{0,200}?"(?:log|data|message|msg)": ?"',  # one JSON object for each line
     r"E(?=   )",  # pytest
 )
 _PREFIX = re.compile(rf"\n(?:[ \t]{{0,8}}(?:{'|'.join(_PREFIXES)}) ?){{1,8}}")
+_TERMINAL_WIDTHS = range(60, 250)
+_FOLD_SAMPLE = 1 << 14
 _RANK = re.compile(r"\[(?:rank|default) ?(\d{1,6})\]|\[\d{1,6},(\d{1,6})\]<std", re.IGNORECASE)
 _PID = re.compile(r"\bpid[:=]\s*(\d{1,9})|us:\s*(\d{1,9})\s*:\s*\[tid")
 
@@ -29,6 +33,18 @@ def plain(raw: bytes) -> str:
     """Text without colours, with one kind of line end."""
     text = raw.replace(b"\0", b"").decode(errors="replace").replace("\xa0", " ")
     return _LINE_END.sub("\n", _COLOUR.sub("", text))
+
+
+def unfolded(raw: bytes) -> bytes:
+    """Where a terminal cut lines at its width, puts the last word of each together again: `sax`, `py`.
+
+    Patterns allow for a break anywhere else. The line end moves behind the word, so every offset stays as it was.
+    """
+    lines = raw[-_FOLD_SAMPLE:].split(b"\n")
+    width = max(map(len, lines))
+    if width not in _TERMINAL_WIDTHS or len({line[-8:] for line in lines if len(line) == width}) < 2:
+        return raw
+    return re.sub(rb"(?m)^(.{%d}\w)\n(\w{1,40})$" % (width - 1), rb"\1\2\n", raw)
 
 
 def unprefixed(text: str) -> str:
@@ -71,7 +87,7 @@ def name_at(text: str) -> str:
 def _goes_on(text: str, position: int) -> bool:
     if text[:position].replace("\n", "") == "void":
         return True
-    return text[position] == "\n" and bool(re.match(r"\w*(?:::|<(?!<)|\((?![cC]ore))", text[position + 1 :]))
+    return text[position] == "\n" and bool(re.match(r"\w*(?:::|<(?!<)|\((?![cC]ore)|[)\]])", text[position + 1 :]))
 
 
 def _mangled_name_at(text: str) -> str:

@@ -124,7 +124,12 @@ def _gpu(reading: Reading, cause: Message, near: list[Message]) -> str | None:
 
 def _named_kernel(cause: Message, told: list[Message], near: list[Message]) -> Message | None:
     """A message in which the runtime itself names a kernel for this failure."""
-    facts = [one for one in near if one.format.role == "fact" and cause.standing in (Standing.GPU, Standing.RELAYED)]
+    facts = [one for one in near if one.format.role == "fact"]
+    # XLA names the launch that returned the error, and a relayed error is an earlier launch's.
+    if cause.standing == Standing.REFUSAL:
+        facts = [one for one in facts if one.format.source == "XLA" and _adjoins(one, cause)]
+    else:
+        facts = [one for one in facts if one.format.source != "XLA" and cause.standing != Standing.REPORTED]
     # Profilers print "Kernel Name:" too, but no packet after it.
     facts = [one for one in facts if one.format.source != "HIP" or "VGPU" in one.word("kernel") or _adjoins(one, cause)]
     facts.sort(key=lambda one: abs(one.line - cause.line))
@@ -142,7 +147,8 @@ def _take_named_kernel(verdict: Verdict, named: Message) -> None:
     verdict.kernel = demangle(name_at(named.fields["kernel"])).removeprefix("void ")
     verdict.confidence = "likely"
     verdict.lines.append(named.line)
-    verdict.evidence.append("The runtime named this kernel, which is its best guess when several were running.")
+    if verdict.kind != "launch-refused":
+        verdict.evidence.append("The runtime named this kernel, which is its best guess when several were running.")
 
 
 def _add_launches(verdict: Verdict, cause: Message, around: Surroundings, named: Message | None) -> None:

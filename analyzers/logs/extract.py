@@ -34,7 +34,7 @@ _LOADED = re.compile(r"loaded\s*at:\s*\[(0x[0-9a-f]+)")
 _CURRENT = re.compile(r"=>\s*(0x[0-9a-f]+)\s*<[^>\n]{0,200}>:\s*([^\n]{1,120}?)(?=\s*(?:\n|\Z|0x[0-9a-f]+ <|End of))")
 _SOURCE = re.compile(r"^(?:(\S{1,400}\.\w{1,4}):|(\d{1,7})(?:\s[^\n]*)?)$", re.MULTILINE)
 _GDB_FRAME = re.compile(
-    r"AMDGPU Wave[^\n]*\n(?:0x[0-9a-f]+ in )?([^\n]{1,2000}?) \([^\n]{0,2000}?\)(?:\s+at (\S+:\d+))?$", re.M
+    r"AMDGPU (?:Wave|Lane)[^\n]*\n(?:0x[0-9a-f]+ in )?([^\n]{1,2000}?) \([^\n]{0,2000}?\)(?:\s+at (\S+:\d+))?$", re.M
 )
 _SANITIZER_FILE = re.compile(r"(\S{1,400}:\d+):(?!:)")
 _SANITIZER_SOURCE = re.compile(r"0x[0-9a-f]+\s+in\s+(\S{1,400}:\d+)")

@@ -43,6 +43,7 @@ class Format(Struct, frozen=True):
 
 
 _QUEUE = r"(?:Queue\s*(?P<queue>0x[0-9a-f\n]+)\s*)?"
+_VENDORS: dict[str, Api] = {"HIP": "hip", "CUDA": "cuda"}
 _HSA = "HSA_STATUS_ERROR"
 _PLACE = r"(?P<file>[^\s:\]]+):(?P<line>\d+):\s*(?P<function>(?:(?!\S:\d+:\s)[\s\S]){1,900}?):\s*"
 _THREAD = r"block:\s*\[(?P<block>[\d,\s]+)\],\s*thread:\s*\[(?P<thread>[\d,\s]+)\]\s*"
@@ -108,6 +109,9 @@ FORMATS = (
     Format("ROCr", "fault", "Memory access fault by GPU node-{node}<<…on address {address}|>>"
            "<< (may not be exact address)|>><<. Reason: {reason}|>>"),
     Format("HIP", "fault", "GPU index: {_node}, faulting addr: {address}<<, kernel: {kernel}|>>"),
+    Format("ROCr", "status", "Memory critical error by agent node-{node}",
+           says="The driver would not free or unmap memory, usually because it is still in use.",
+           advice="Look for a free of memory that is pinned, shared or in use by the GPU, then read dmesg."),
     Format("ROCr", "hang", "HW Exception by GPU node-{node}<<…reason :{reason}|>>"),
     Format("HIP", "queue", f"aborting with error : {_HSA}{{status}}<<…Available Free mem : {{free_mb}} MB|>>",
            before=_QUEUE, prefix=_HSA),
@@ -115,6 +119,7 @@ FORMATS = (
     Format("ROCr", "queue", f"inactivated due to async error:…{_HSA}{{status}}", prefix=_HSA),
     Format("HCC", "queue", f"HCC STATUS_CHECK Error: {_HSA}{{status}}<<…at file:{{path}}|>>", prefix=_HSA),
     Format("HIP", "fact", "Kernel Name: {kernel}", unless="Init/Fini:"),
+    Format("HIP", "fact", "GPU index: {_node}, kernel: {kernel}"),
     Format("HIP", "fact", "Gfx Major/Minor/Stepping: {version}"),
     Format("HIP", "refusal", "Launch params ({workgroup}) are larger than launch bounds ({limit})"
            "<< for kernel {kernel}|>>", api="hip", code=719),
@@ -138,13 +143,13 @@ FORMATS = (
     # The debug agent, in both generations, and rocgdb
     Format("debug agent", "wave", "(stopped, reason: {reason})"),
     Format("debug agent", "fault", "Memory access fault <<by GPU agent|at GPU Node>>…Address: {address}<<{word}|>>"),
-    Format("rocgdb", "wave", "received signal SIG{signal}, …AMDGPU Wave"),
+    Format("rocgdb", "wave", "received signal SIG{signal}, …AMDGPU <<Wave|Lane>>"),
 
     # The kernel's log
     Format("dmesg", "fault", "page fault (src_id<<…process {library} pid {pid}|>><<…at address {address}|>>"),
     Format("dmesg", "fault", "in page starting at address {address}"),
     Format("dmesg", "fault", "GPU fault detected: {_number}", before=_DRIVER),
-    Format("dmesg", "hang", "MES<<({_number})|>> failed to respond to msg", before=_DRIVER, advice=_RESET,
+    Format("dmesg", "hang", "failed to respond to msg", before=r"MES(?:\(\d\))?\s*", advice=_RESET,
            says="The GPU's scheduler firmware (MES) stopped answering the driver."),
     Format("dmesg", "hang", "timeout, signaled seq", before=r"ring\s*(?P<word>\S+)\s*", advice=_RESET,
            says="Work on the GPU's ring {word} did not finish within the driver's time limit."),
@@ -171,13 +176,16 @@ FORMATS = (
     Format("OpenMP", "no-code", "Possible gpu arch mismatch: <<device:|>>{target}", api="hsa", code=0x100F),
     Format("OpenMP", "no-code", "No images found compatible with the installed hardware", api="hsa", code=0x100F),
     Format("OpenMP", "status", "failure of target construct while offloading is mandatory", api="hsa",
-           says="An OpenMP target region could not run.", advice="Run with LIBOMPTARGET_INFO=-1 to see which, and why."),
+           says="An OpenMP target region could not run.",
+           advice="Run with LIBOMPTARGET_INFO=-1 to see which, and why."),
 
     # Libraries and frameworks
     Format("rocBLAS", "no-code", "rocBLAS error: <<Cannot read|Could not load>>…TensileLibrary"
-           "<<…GPU arch : {target}|>>", says="rocBLAS has no kernels for this GPU, whatever error it prints for the file.",
+           "<<…GPU arch : {target}|>>",
+           says="rocBLAS has no kernels for this GPU, whatever error it prints for the file.",
            advice="Install a rocBLAS that was built for this GPU's architecture."),
-    Format("rocBLAS", "status", "rocBLAS error: Could not initialize Tensile", says="rocBLAS could not load its kernels.",
+    Format("rocBLAS", "status", "rocBLAS error: Could not initialize Tensile",
+           says="rocBLAS could not load its kernels.",
            advice="Check that rocBLAS and its library folder are of one release, built for this GPU."),
     Format("hipBLASLt", "caution", "rocblaslt error: <<Cannot read|Could not load>>",
            says="hipBLASLt has no kernels for this GPU; programs usually fall back on rocBLAS."),
@@ -186,18 +194,20 @@ FORMATS = (
     Format("MIOpen", "status", "miopenStatus{status}", prefix="miopenStatus"),
     *(Format("PyTorch", "no-memory", f"{name} out of memory. Tried to allocate {{wanted}}"
              "<<…total capac<<it|t>>y of {total} of which {free} is free|>>", api=api, code=2)
-      for name, api in zip(("HIP", "CUDA"), ("hip", "cuda"), strict=True)),  # type: ignore[arg-type]
+      for name, api in _VENDORS.items()),
     Format("PyTorch", "timeout", "Watchdog caught collective operation timeout",
            says="A collective operation timed out, and the log does not say which rank held it up.",
            advice="Read the output of the ranks that did not report the timeout: one of them is stuck or dead."),
     Format("TensorFlow", "no-memory", "OOM when allocating tensor", code=2),
     Format("XLA", "no-memory", "RESOURCE_EXHAUSTED: <<Out of memory|Failed to allocate>><<…{wanted}|>>", code=2),
+    Format("XLA", "fact", "Failed to launch <<ROCm|CUDA>> kernel: {kernel}"),
+    Format("XLA", "status", "hipError_t({code})", api="hip", unless="Returned"),
     Format("Triton", "refusal", "out of resource: {reason}Required: {size}, Hardware limit: {limit}",
            says="A Triton kernel needs more {reason} than the GPU has: {size}, with a limit of {limit}.",
            advice="Reduce the kernel's block sizes, num_stages or num_warps."),
     Format("Triton", "status", "Triton Error [HIP]: Code: {code}", api="hip"),
     Format("llama.cpp", "fact", "current device: {node}, in function"),
-    Format("llama.cpp", "fact", "VMM: <<no|yes>>, Wave Size",
+    Format("llama.cpp", "fact", ", Wave Size: {_number}, VRAM",
            before=r"Device\s*(?P<number>\d{1,3}):[^:]{1,100}?(?P<target>gfx\w+)[^\n]{0,40}\s*"),
 
     # CUDA

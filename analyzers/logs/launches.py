@@ -29,7 +29,7 @@ def add_launches(
         if verdict.kind == "no-code-for-gpu":
             _add_targets(verdict, after.replace("\n", ""))
     elif named:
-        _add_named(verdict, cause, named, trace, earlier)
+        _add_named(verdict, cause, named, trace, earlier, unprefixed(before[-1500:]) + after)
     else:
         blame_gpu_error(verdict, cause, LogEvidence(trace, verdict.gpu or "", earlier))
     if writers > 1:
@@ -52,10 +52,11 @@ def _add_refused(verdict: Verdict, cause: Message, named: Message | None, trace:
         blame_refusal(verdict, cause, LogEvidence(trace, verdict.gpu or "", earlier, bounds), launch)
 
 
-def _add_named(verdict: Verdict, cause: Message, named: Message, trace: Trace, earlier: int) -> None:
+def _add_named(verdict: Verdict, cause: Message, named: Message, trace: Trace, earlier: int, nearby: str) -> None:
     """The runtime's own guess stands unless the trace proves something. A trace or a packet adds the shape."""
     name = name_at(named.fields["kernel"])
-    if not trace.launches and (packet := dumped_launch(name, unprefixed(named.fields["kernel"]), named.line)):
+    dump = nearby.partition("hang analysis")[2] or named.fields["kernel"]
+    if not trace.launches and (packet := dumped_launch(name, dump, named.line)):
         trace = Trace()
         trace.submit(packet)
     blame_gpu_error(verdict, cause, LogEvidence(trace, verdict.gpu or "", earlier))

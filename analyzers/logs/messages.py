@@ -71,13 +71,14 @@ _QUESTION = re.compile(
     r"|PeerAccess|IsCapturing|CaptureInfo|ElapsedTime|DriverEntryPoint|ExecUpdate|MemAdvise|HostUnregister|^init$"
 )
 _CALL = re.compile(r"\b(?:hip|cuda|cu)(?!Error|Success|Blas)[A-Z]\w{2,60}|\bhsa_(?!status)[a-z_]{4,60}")
-_LAUNCH = re.compile(r"Launch(?!Host)\w*Kernel|KernelEx")
+_LAUNCH = re.compile(r"Launch(?!Host)\w*Kernel|to launch \w+ kernel")
 _VENDOR = re.compile(r"(hip(?-i:[A-Z_]|\b)|rocm|amdgpu)|cuda|nvidia|\bcu(?-i:[A-Z])", re.IGNORECASE)
-_WARNING = re.compile(r"(?i:(?<!nccl )warn(ing)?\b|autotun)|: [IW] (tensorflow|external|xla)/|\b[IW]\d{4} ")
+_WARNING = re.compile(r"(?i:(?<!nccl )warn(ing)?\b|autotun)|: I (tensorflow|external|xla)/|\bI\d{4} ")
 # A status's name in source code, in a compiler's message, or as part of a test's name or of its expectation.
 _CODE_BEFORE = re.compile(
     r"(?:[=!]=|\bcase|\breturn|#define|(?i:expect\w*|should (?:be|return))[^\n]{0,12}|\.py::\S*|\b(?:RUN|OK)\s*\]\s*\S*"
-    r"|Start\s+\d+:\s*\S*|Test\s+#\d+:\s*\S*|\b(?:ASSERT|EXPECT|CHECK|REQUIRE)\w*\([^\n]{0,100},|\bgrep [^\n]{0,20})\s*\Z"
+    r"|Start\s+\d+:\s*\S*|Test\s+#\d+:\s*\S*|\b(?:ASSERT|EXPECT|CHECK|REQUIRE)\w*\([^\n]{0,100},"
+    r"|\bgrep [^\n]{0,20})\s*\Z"
 )
 _CODE_AFTER = re.compile(r"\S*\s*(?:[=!]=\s|=\s*\d+\s*,|\.{3,}\s*(?:Passed|ok\b)|PASSED|' is deprecated)")
 _HARMLESS_LIBRARY_STATUS = re.compile(r"success|^$|^t$|to_?string|continue|size_|perf_degraded", re.IGNORECASE)
@@ -96,12 +97,9 @@ def interpret(sighting: Sighting) -> Message | None:
     message = Message(format=form, fields=sighting.fields, line=sighting.line, position=sighting.position)
     line_start = sighting.before.rpartition("\n")[2]
     # The runtime's own prefix is long enough to be wrapped away from its message.
-    near = (
-        sighting.before[-160:].replace("\n", "")
-        if re.search(r"us:[^:]*(:[^:]*){0,5}\Z", sighting.before[-160:])
-        else ""
-    )
-    message.pid, message.rank = writer_of(near or line_start[-200:])
+    has_prefix = form.source == "HIP" and form.role in ("queue", "returned", "refusal", "no-code")
+    wrapped = has_prefix and "us:" not in line_start
+    message.pid, message.rank = writer_of(sighting.before[-160:].replace("\n", "") if wrapped else line_start[-200:])
     message.pid = message.number("pid") or message.pid
     if form.role in ("status", "returned"):
         return _host_status(message, sighting, line_start)
@@ -155,13 +153,14 @@ def _host_status(message: Message, sighting: Sighting, line_start: str) -> Messa
         return None
     else:
         message.call = next(reversed(_CALL.findall(before[-140:] if len(line_start) < 40 else line_start[-140:])), "")
+    launching = bool(_LAUNCH.search(message.call or line_start[-300:]))
     if form.says:
         message.kind, message.standing = "api-error", Standing.REPORTED
         return message
     status = _status_in(message, sighting)
     if not status or status.kind == "none":
         return None
-    _reported(message, status)
+    _reported(message, status, launching)
     if message.standing == Standing.RELAYED:
         return message
     if form.role == "returned" and message.standing == Standing.REPORTED:
@@ -172,7 +171,7 @@ def _host_status(message: Message, sighting: Sighting, line_start: str) -> Messa
 
 
 def _is_only_mentioned(sighting: Sighting, before: str) -> bool:
-    if sighting.format.prefix and re.search(r"[A-Za-z_]\Z", before):
+    if " " not in sighting.text[: sighting.length] and re.search(r"[A-Za-z_]\Z", before.removesuffix("m")):
         return True
     return bool(_CODE_BEFORE.search(before) or _CODE_AFTER.match(sighting.text[sighting.length :][:300]))
 
@@ -205,8 +204,8 @@ def _of_library(message: Message) -> Status | None:
     return Status("hip", spelled, None, "a GPU library refused a call or failed to run it", advice, "api-error")
 
 
-def _reported(message: Message, status: Status) -> Message:
-    code, launching = status.code, _LAUNCH.search(message.call)
+def _reported(message: Message, status: Status, launching: bool = False) -> Message:
+    code = status.code
     message.status, message.kind, message.standing = status, status.kind, Standing.REPORTED
     refused_by_hip = launching and status.api == "hip" and code == 719 and message.format.role == "returned"
     if code is not None and comes_from_gpu(status.api, code) and code not in _ALSO_FROM_CALLS and not refused_by_hip:

@@ -33,7 +33,9 @@ class Reading:
             if message.position < end and (message.format.role == "status" or message.kind == kind):
                 continue
             if message.standing != Standing.ASIDE:
-                end, kind = message.position + sighting.length, message.kind
+                # A status's name is matched on into the next line, in case it was cut.
+                spare = len(message.fields.get("status", "").partition("\n")[2])
+                end, kind = message.position + sighting.length - spare - 1, message.kind
             counts[message.format, message.standing] += 1
             if counts[message.format, message.standing] > _MOST_OF_A_KIND:
                 continue

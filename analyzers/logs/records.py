@@ -47,6 +47,7 @@ class LogEvidence(Evidence):
             return []
         arguments = super().arguments(kernel_id, kernarg, time)
         for index, argument in enumerate(arguments):
+            argument.name = (index in logged and logged[index].name) or argument.name
             if index not in logged or (argument.fields or isinstance(argument.value, dict)):
                 argument.value = argument.pointer = argument.placement = None
                 argument.text, argument.fields = "not in the log", []

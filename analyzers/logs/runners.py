@@ -14,7 +14,8 @@ _BOUNDARIES = tuple(
         r"\[\s{1,9}RUN\s{1,9}\]\s*(\S{1,400})|\[\s{1,9}(?:OK|FAILED|SKIPPED)\s{1,9}\]",
         r"Start\s{1,9}\d+:\s*(\S{1,400})|Test\s{1,9}#\d+:\s*(?:\S{1,400}\s*\.*\s*Passed|(\S{1,400}))",
         r"Test\s*output\s*for\s*(//\S{1,400}?)(?: \([^)]{0,40}\))?:(?!\S)|Executed \d+ out of",
-        r"(?<!\S)(?<!FAILED )(\S{1,300}\.py::\S{1,400})|\bPASSED\b|\bSKIPPED\b|short test summary|_{3} (\S{1,400}) _{3}",
+        r"(?<!\S)(?<!FAILED )(\S{1,300}\.py::\S{1,400})|\bPASSED\b|\bSKIPPED\b"
+        r"|short test summary|_{3} (\S{1,400}) _{3}",
     )
 )
 _CTEST_NUMBER = re.compile(r"(?:^|\s)(\d{1,6}): ")

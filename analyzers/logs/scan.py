@@ -14,13 +14,15 @@ from ahocorasick_rs import BytesAhoCorasick
 from msgspec import Struct
 
 from gpudiag.analyzers.logs import templates
-from gpudiag.analyzers.logs.cleaning import plain, unprefixed
+from gpudiag.analyzers.logs.cleaning import plain, unfolded, unprefixed
 from gpudiag.analyzers.logs.formats import FORMATS, Format
 
 BLOCK = 1 << 18
 _HISTORY_BLOCKS = 4
 _BEHIND, _AHEAD = 2048, 8192
 _OVERLAP = 512  # an anchor that straddles two blocks lies within this many bytes
+_CONTEXT = 16  # squeezed bytes on each side of an anchor that tell one wording from another
+_FLOOD = 100  # repeats in a block
 _LOOKS_PER_WORDING = 40
 _LOOKS_PER_ANCHOR = 4000
 _LAUNCH = templates.squeezed(b"ShaderName :")
@@ -35,7 +37,7 @@ class Surroundings(Struct, frozen=True):
     earlier_launches: int  # how many the log traced before the first block
 
     def before(self, size: int = _HISTORY_BLOCKS * BLOCK * 2) -> str:
-        return plain(b"".join(self.blocks)[max(self.offset - size, 0) : self.offset])
+        return plain(unfolded(b"".join(self.blocks)[max(self.offset - size, 0) : self.offset]))
 
     def lines_before(self) -> int:
         return b"".join(self.blocks).count(b"\n", 0, self.offset)
@@ -76,6 +78,7 @@ class Scanner:
         self._looks: Counter[bytes] = Counter()
         self._wordings: dict[bytes, int] = {}
         self._history: deque[tuple[bytes, int]] = deque(maxlen=_HISTORY_BLOCKS + 1)
+        self._floods: deque[bytes] = deque(maxlen=8)
         self._ahead = b""
         self._offset = 0
         self.size = 0
@@ -122,8 +125,9 @@ class Scanner:
             found = _advance(data, offset, start - passed)
             line += data.count(b"\n", offset, found)
             offset, passed, self._offset = found, start, found - len(behind)
-            before = plain(data[max(offset - _BEHIND, 0) : offset])
-            text = unprefixed(plain(data[offset : offset + _AHEAD]))
+            lead = min(offset, _BEHIND)
+            excerpt = unfolded(data[offset - lead : offset + _AHEAD])
+            before, text = plain(excerpt[:lead]), unprefixed(plain(excerpt[lead:]))
             for form in _anchors()[anchor]:
                 if read := _read(form, before, text):
                     yield Sighting(form, read[0], line, self.size + self._offset, before, text, read[1])
@@ -131,19 +135,33 @@ class Scanner:
     def _fresh_hits(self, squeezed: bytes, end: int) -> list[tuple[int, bytes]]:
         """Leaves out what has been seen often in the same words, so that a flood costs little and hides nothing."""
         hits, wordings, watched, exceptions = [], self._wordings, self._watched, self._exceptions
-        for index, start, stop in self._automaton.find_matches_as_indexes(squeezed, overlapping=True):
-            if start >= end or squeezed.endswith(exceptions[index], 0, start):
-                continue
-            wording = squeezed[start - 16 if start > 16 else 0 : stop + 24].translate(None, b"abcdef")
-            if (seen := wordings.get(wording, 0)) < _LOOKS_PER_WORDING:
-                if self._looks[watched[index]] < _LOOKS_PER_ANCHOR:
-                    wordings[wording] = seen + 1
-                    self._looks[watched[index]] += 1
-                    hits.append((start, watched[index]))
-        if spent := [anchor for anchor in watched if self._looks[anchor] >= _LOOKS_PER_ANCHOR]:
+        stale, flood = 0, (0, 0)
+        for index, start, stop in self._automaton.find_matches_as_indexes(self._without_floods(squeezed), True):
+            wording = squeezed[start - _CONTEXT if start > _CONTEXT else 0 : stop + _CONTEXT].translate(None, b"abcdef")
+            seen = wordings.get(wording, 0)
+            if seen >= _LOOKS_PER_WORDING or squeezed.endswith(exceptions[index], 0, start):
+                stale += 1
+                if stale == _FLOOD:
+                    flood = start - _CONTEXT, stop + _CONTEXT
+            elif start < end and self._looks[watched[index]] < _LOOKS_PER_ANCHOR:
+                wordings[wording] = seen + 1
+                self._looks[watched[index]] += 1
+                hits.append((start, watched[index]))
+        if stale >= _FLOOD:
+            self._floods.append(squeezed[max(flood[0], 0) : flood[1]])
+        if spent := [anchor for anchor in watched if hits and self._looks[anchor] >= _LOOKS_PER_ANCHOR]:
             self.given_up += spent
             self._watch([anchor for anchor in watched if anchor not in spent])
         return sorted(hits)
+
+    def _without_floods(self, squeezed: bytes) -> bytes:
+        """Blanking a wording that fills the log is far cheaper than turning down each of its hits."""
+        for flood in list(self._floods):
+            blanked = squeezed.replace(flood, bytes(len(flood)))
+            if blanked is squeezed:
+                self._floods.remove(flood)
+            squeezed = blanked
+        return squeezed
 
 
 def _advance(data: bytes, offset: int, count: int) -> int:
@@ -165,7 +183,8 @@ def _read(form: Format, before: str, text: str) -> tuple[dict[str, str], int] | 
     if form.before:
         # Only an assertion has much in front of it: a path and a C++ signature.
         reach = 1200 if form.role == "assertion" else 240
-        if not (earlier := _before(form.before).search(unprefixed("\n" + before)[-reach:])):
+        search, before = _before(form.before).search, unprefixed("\n" + before)[-reach:]
+        if not (earlier := search(before) or search(before.replace("\n", ""))):
             return None
         fields |= earlier.groupdict()
     return {name: value for name, value in fields.items() if value is not None}, match.end()

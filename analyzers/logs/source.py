@@ -33,7 +33,7 @@ def explain(log: str | Path, on_progress: Callable[[int], None] | None = None) -
     if isinstance(log, str) and not os.path.exists(log):  # noqa: PTH110
         if verdict := explain_status(log):
             return verdict
-        if (verdict := explain_text(log)).failed or "\n" in log:
+        if " " in log and ((verdict := explain_text(log)).failed or "\n" in log):
             return verdict
         raise GpudiagError(f"{log[:200]} is not a file, nor a status or a message that gpudiag knows")
     with Path(log).open("rb") as stream:
@@ -49,6 +49,6 @@ def explain_file(file: BinaryIO, name: str, on_progress: Callable[[int], None] |
         if start.startswith(magic):
             raise GpudiagError(f"{name} {cause}", remedy)
     verdict = explain_stream(stream, on_progress)
-    return (
-        len(start) < 64 and not verdict.failed and explain_status(start.decode(errors="replace").strip())
-    ) or verdict
+    if len(start) < 64 and not verdict.failed:
+        return explain_status(start.decode(errors="replace").strip()) or verdict
+    return verdict

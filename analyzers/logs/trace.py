@@ -9,15 +9,19 @@ from gpudiag.analyzers.logs.cleaning import name_at, unprefixed, writer_of
 from gpudiag.analyzers.logs.messages import number_in
 from gpudiag.capture.events import Triple
 
-_ENTRY = re.compile(r":[0-5]:\n?[\w\n]{1,40}\.[ch\np]{3,4}\s*:[\s\d]{1,8}:|<<hip-api\b")
-_HEADER = re.compile(r"[^:]{1,40}:\s*(?:(?P<pid>\d+)\s*:\s*)?(?:\[(?:pid:(?P<pid2>\d+)\s*)?tid:\s*(?P<tid>\w+)\])?\s*")
+_ENTRY = re.compile(r":[0-7]:\n?(?:[A-Z]:\\[\w\\.-]{0,200}\\)?[\w\n]{1,40}\.[ch\np]{3,4}\s*:[\s\d]{1,8}:|<<hip-api\b")
+_HEADER = re.compile(
+    r"[^:]{1,40}:\s*(?:(?P<pid>\d+)\s*:\s*)?(?:\[(?:pid:(?P<pid2>\d+)\s*)?(?:tid:)?\s*(?P<tid>(?:0x)?[0-9a-f]+)\])?\s*"
+)
 _CALL = re.compile(r"(hip\w+)\s*\((.{0,600}?)\s*\)(?!,)")
 _RETURN = re.compile(r"(hip\w+):\s*Returned\s*(\w+)\s*:?\s*(0x[0-9a-f]+)?")
 _ARGUMENT = re.compile(
-    r"Arg(\d{1,3}):[^=]{0,200}=\s*(?:ptr:\s*(0x[0-9a-f]+|\(nil\))\s*(?:obj:\[(0x[0-9a-f]+)-(0x[0-9a-f]+)\])?"
+    r"Arg(\d{1,3}):([^=]{0,200})=\s*(?:ptr:\s*(0x[0-9a-f]+|\(nil\))\s*(?:obj:\[(0x[0-9a-f]+)-(0x[0-9a-f]+)\])?"
     r"|val:\s*(0x[0-9a-f]+|-?\d{1,20})(?:\s*\(size:\s*(\w+)\))?)"
 )
 _SHADER = re.compile(r"\n?".join("ShaderName") + r"\s*:")
+_WAIT = re.compile(r"Host\s*active\s*wait")
+_START = re.compile(r"Initi?alizing\s*(?:HSA|runtime)\s*stack")
 _THREE = r"(\d{1,10}),\s*(\d{1,10}),\s*(\d{1,10})"
 _PACKET = re.compile(
     rf"HWq=(0x[0-9a-f]+).{{0,200}}?Dispatch\s*Header.{{0,120}}?grid=\[{_THREE}\],\s*workgroup=\[{_THREE}\],?\s*"
@@ -34,6 +38,7 @@ class LoggedArgument(Struct, frozen=True):
     value: int
     is_pointer: bool
     size: int = 0  # 0 where the log does not say
+    name: str = ""
 
 
 class LoggedLaunch(Struct, kw_only=True):
@@ -91,7 +96,7 @@ class Trace:
             self.submit(launch)
         elif "Dispatch" in body[:120] and (found := _PACKET.search(body[:600])):
             self._packet(thread, found, line)
-        elif body.startswith("Host active wait") and thread in self.open and self.open[thread].submitted:
+        elif _WAIT.match(body) and thread in self.open and self.open[thread].submitted:
             self._paused(self.open[thread])
 
     def read_hcc(self, text: str, line: int) -> None:
@@ -115,6 +120,8 @@ class Trace:
         earlier = next((one for one in reversed(self.launches) if one.call and one is not launch), None)
         launch.paused = bool(launch.call)
         launch.waited = launch.paused and (earlier.paused if earlier else self.from_start)
+        if launch.waited and earlier:
+            self._finish(earlier.time, earlier.stream)
 
     def _launch(self, thread: str, line: int) -> LoggedLaunch:
         """A graph, a copy or a paste that starts late submits kernels with no launch call of their own."""
@@ -166,11 +173,14 @@ class Trace:
         self.whole = self.whole or all(stream in (None, launch.stream) for launch in self._unfinished)
 
     def _argument(self, launch: LoggedLaunch, found: re.Match[str]) -> None:
-        index, pointer, start, end, value, size = found.groups()
+        index, label, pointer, start, end, value, size = found.groups()
         number = number_in((pointer or value).lstrip("-"))
         if number is not None:
+            name = re.search(r"\w+(?= $)", label)
             signed = -number if value and value.startswith("-") else number
-            launch.arguments[int(index)] = LoggedArgument(signed, bool(pointer), number_in(size or "") or 0)
+            launch.arguments[int(index)] = LoggedArgument(
+                signed, bool(pointer), number_in(size or "") or 0, name[0] if name else ""
+            )
         if start and int(start, 16) not in self._live:
             self._allocated(int(start, 16), int(end, 16) - int(start, 16))
 
@@ -201,7 +211,7 @@ def trace_of(text: str, first_line: int, pid: int | None, rank: int | None) -> t
             traces[writer].read_hcc(flat, line)
         elif header := _HEADER.match(flat):
             writer = number_in(header["pid"] or header["pid2"] or "") or writer[0], writer[1]
-            if flat.startswith("Initializing HSA", header.end()):
+            if _START.match(flat, header.end()):
                 side_by_side = writer in traces and traces[writer].from_start and not traces[writer].launches
                 traces[writer] = Trace(from_start=True)
                 traces[writer].tangled = side_by_side
@@ -216,7 +226,7 @@ def trace_of(text: str, first_line: int, pid: int | None, rank: int | None) -> t
 
 
 def dumped_launch(name: str, text: str, line: int) -> LoggedLaunch | None:
-    """The packet that HIP 7 prints after a kernel's name when a queue fails."""
+    """The packet that HIP 7 prints, near a kernel's name, when a queue fails."""
     if not (found := _PACKET.search(" ".join(text.replace("\n", "").split()))):
         return None
     launch = LoggedLaunch(line=line, time=1, name=name, submitted=True)

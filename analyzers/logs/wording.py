@@ -11,11 +11,14 @@ from gpudiag.text import counted
 
 _MOST_MB_ON_A_GPU = 1 << 22
 _MOST_ECHOES = 8
+_MANY = 20
 _MEMORY_FAULT = 0x2B
 # The driver's reasons, after which a paste may go straight on with something else.
 _REASONS = re.compile(
-    r"(?:(?:Page not present or supervisor privilege|Write access to a read-only page|Execute access to a page marked NX"
-    r"|GPU attempted access to a host only page|(?:DRAM |SRAM )?ECC(?: failure)?|GPU Hang)[, ]*)+".replace(" ", " ?")
+    r"(?:(?:Page not present or supervisor privilege|Write access to a read-only page"
+    r"|Execute access to a page marked NX|GPU attempted access to a host only page|(?:DRAM |SRAM )?ECC(?: failure)?|GPU Hang)[, ]*)+".replace(
+        " ", " ?"
+    )
 )
 _NOUNS = {
     "memory-fault": "a memory fault",
@@ -69,14 +72,18 @@ def name_message(message: Message) -> str:
 
 
 def folded(messages: list[Message]) -> list[str]:
-    """One phrase for each sort of message: `SIGABRT at line 7`."""
+    """One phrase for each sort of message: `SIGABRT at line 7`. Of a flood, the scan reads only the start."""
     lines: dict[str, dict[int, None]] = {}
     for message in messages:
         lines.setdefault(name_message(message), {})[message.line] = None
     return [
-        f"{name} at line {min(found):,}" + (f" and on {counted(len(found) - 1, 'more line')}" if len(found) > 1 else "")
+        f"{name} at line {min(found):,}" + (_repeats(len(found) - 1))
         for name, found in list(lines.items())[:_MOST_ECHOES]
     ]
+
+
+def _repeats(count: int) -> str:
+    return " and on many more" if count >= _MANY else f" and on {counted(count, 'more line')}" if count else ""
 
 
 def _reason(message: Message) -> str:
@@ -121,7 +128,7 @@ def _describe_queue_error(verdict: Verdict, cause: Message) -> None:
         verdict.evidence.append(f"The GPU had {free:,} MB free.")
     if cause.format.source == "HCC" and status.code:
         verdict.notes.append(
-            f"HCC prints the same line for a failed host call, where it means that {status_of('hsa', status.code).meaning}."
+            f"HCC prints this for a failed host call too, meaning that {status_of('hsa', status.code).meaning}."
         )
     return None
 
