@@ -17,6 +17,7 @@ _POINTER_KINDS = frozenset(
 )
 _FLOATS = {2: "<e", 4: "<f", 8: "<d"}
 _MOST_VALUES = 1 << 15  # in one argument; past them, structs and arrays stay bytes
+_DEEPEST = 40
 _SHOWN = 8  # elements of an array, or words of an opaque value
 
 
@@ -152,12 +153,12 @@ class _Reader:
         self._kernarg = kernarg
         self._room = _MOST_VALUES
 
-    def read(self, member: Member, base: int) -> Argument:
+    def read(self, member: Member, base: int, depth: int = 0) -> Argument:
         data_type, offset = member.type, base + member.offset
         size = (sum(member.bits) + 7) // 8 if member.bits else data_type.size
         argument = Argument(member.name, data_type.name, offset, size, is_pointer=data_type.kind == "pointer")
-        if (parts := self._parts(data_type)) is not None:
-            argument.fields = [self.read(part, offset) for part in parts]
+        if depth < _DEEPEST and (parts := self._parts(data_type)) is not None:
+            argument.fields = [self.read(part, offset, depth + 1) for part in parts]
             argument.is_array = data_type.kind == "array"
         elif len(data := bytes(self._kernarg[offset : offset + size])) == size:
             argument.value = _bit_field(data_type, data, *member.bits) if member.bits else _scalar(data_type, data)

@@ -109,6 +109,8 @@ class _Scanner:
             yield from self.visit(self._decompressor.expand(blob, method, concatenated=True)[0], depth, expected)
         elif is_ir_text(blob):
             yield IrModule(blob)
+        elif expected and head.startswith(b"PK\x03\x04"):
+            raise blob.error("a zip file; unpack it and inspect the folder")
         elif expected and not (yield from self._embedded(blob, depth)):
             raise blob.error("not a GPU binary, nor a file that holds one" if head else "it is empty")
 
@@ -187,14 +189,17 @@ class _Scanner:
         for start in _occurrences(blob, (_CODE_OBJECT, offload.BUNDLE, offload.COMPRESSED_BUNDLE)):
             if start < end or failures >= _MOST_FAILURES:
                 continue
+            rest = blob.rest(start)
             try:
-                if not (rest := blob.rest(start)).starts_with(_CODE_OBJECT):
+                if not rest.starts_with(_CODE_OBJECT):
                     end = start + (yield from self._wrapper(rest, depth))
                 elif (file := elf.Elf(rest)).machine == elf.EM_AMDGPU:
                     end = start + len(image := rest.part(0, file.extent(), "a code object"))
                     yield from self.visit(image, depth)
-            except ParseError:
+            except ParseError as error:
                 failures += 1
+                if rest.starts_with(offload.BUNDLE) and start + 4096 <= error.offset - blob.base <= len(blob):
+                    end = error.offset - blob.base  # the bundle is cut short, and its whole images are out
         return end > 0
 
     def _kpack(self, archive: Blob, depth: int, binary: str | None) -> Iterator[Found]:

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from gpudiag.codeobject.dwarf_walk import read_leb
+from elftools.dwarf.enums import DW_FORM_raw2name
+
+from gpudiag.codeobject.dwarf_walk import read_leb, skip_form
 
 _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
@@ -65,6 +67,7 @@ class UnitLines:
     @cached_property
     def lines(self) -> LineTable:
         try:
+            _check_counts(self._unit)
             program = self._unit.dwarfinfo.line_program_for_CU(self._unit)
             code = program.stream.getvalue()[program.program_start_offset : program.program_end_offset]
             return LineTable(list(_sequences(code, program.header)), self._file_names(program.header))
@@ -79,6 +82,29 @@ class UnitLines:
         folders[1:] = [posixpath.join(folders[0], folder) for folder in folders[1:]]
         paths = [posixpath.join(folders[file.dir_index], file.name) for file in header.file_entry]
         return [posixpath.normpath(path).decode(errors="replace") for path in unnumbered + paths]
+
+
+def _check_counts(unit: Any) -> None:
+    """pyelftools would build as many directory and file entries as a DWARF 5 header claims, even of no bytes each."""
+    data = unit.dwarfinfo.debug_line_sec.stream.getvalue()
+    at = unit.get_top_DIE().attributes["DW_AT_stmt_list"].value + unit.structs.initial_length_field_size()
+    if int.from_bytes(data[at : at + 2], "little") < 5:
+        return
+    offset_size = unit.structs.dwarf_format // 8
+    at += 9 + offset_size
+    at += data[at]  # the lengths of the standard opcodes
+    for _table in ("directories", "files"):
+        forms, fields, at = [], data[at], at + 1
+        for _ in range(fields):
+            form, at = read_leb(data, read_leb(data, at)[1])
+            forms.append(DW_FORM_raw2name[form])
+        count, at = read_leb(data, at)
+        for _ in range(count):
+            start = at
+            for name in forms:
+                at = skip_form(data, at, name, offset_size)
+            if not start < at <= len(data):
+                raise ValueError("the line table claims more entries than it holds")
 
 
 def _sequences(code: bytes, header: Any) -> Iterator[list[_Row]]:

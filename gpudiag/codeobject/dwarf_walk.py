@@ -88,6 +88,11 @@ class Walker:
         return self._shapes[code]
 
 
+def skip_form(data: bytes, at: int, form: str, offset_size: int) -> int:
+    size = offset_size if form.endswith("strp") else _SIZES[form]
+    return at + size if size >= 0 else _skip(data, at, size)
+
+
 def _skip(data: bytes, at: int, form: int) -> int:
     if form == _STRING:
         return data.index(0, at) + 1

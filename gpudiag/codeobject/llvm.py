@@ -13,7 +13,10 @@ from gpudiag.errors import GpudiagError
 # LLVM exits when it is given a processor that it cannot disassemble, so only these reach it.
 _PROCESSORS = {name: name for name in [*ARCHITECTURES, "gfx1250", "gfx1251"]} | {"gfx940": "gfx942", "gfx941": "gfx942"}
 _LONGEST_INSTRUCTION = 20
-_ZERO_OPERAND = 0x80
+_ZERO_OPERAND, _SDWA, _LITERAL = 0x80, 0xF9, 0xFF
+_BUFFER_ENCODINGS = (0x38, 0x3A)
+_BOTH_VGPRS = 1 << 8 | 1 << 17  # in the sources of a VOP3 instruction
+_READ_LANE, _MFMA_SCALE, _MFMA_WITH_FORMATS = (0x142, 0x289), 0x3AC, (0x3AD, 0x3AE)  # VOP3 opcodes
 
 
 class LlvmMissingError(GpudiagError):
@@ -57,7 +60,8 @@ class Disassembler:
             raise GpudiagError(f"LLVM cannot disassemble code for {processor}")
         limits = architecture(name)
         features = b"+wavefrontsize64" if limits and limits.generation >= 10 and wavefront_size == 64 else b""
-        self._vop3 = 0x34 if limits and limits.generation < 10 else 0x35
+        self._generation = limits.generation if limits else 12
+        self._vop3 = 0x34 if self._generation < 10 else 0x35
         llvm = _disassembler_api()
         self._context = llvm.LLVMCreateDisasmCPUFeatures(
             b"amdgcn-amd-amdhsa", name.encode(), features, None, 0, None, None
@@ -69,12 +73,17 @@ class Disassembler:
     def decode(self, data: bytes | bytearray | memoryview, offset: int = 0) -> tuple[str, int] | None:
         """The text and size of the instruction at `offset`; None where the bytes are not one."""
         code = bytes(data[offset : offset + _LONGEST_INSTRUCTION])
-        return self._decode(code) or self._decode_with_usual_filler(code)
+        available = len(code)
+        code = code.ljust(_LONGEST_INSTRUCTION, b"\0")
+        if _would_crash(code, self._generation):
+            return None
+        decoded = self._decode(code) or self._decode_with_usual_filler(code)
+        return decoded if decoded and decoded[1] <= available else None
 
     def _decode_with_usual_filler(self, code: bytes) -> tuple[str, int] | None:
         """Compilers differ in what they put in an instruction's unused fields, and the C API takes only its own."""
         word = int.from_bytes(code[:8], "little")
-        if len(code) < 8 or word >> 26 & 0x3F != self._vop3:
+        if word >> 26 & 0x3F != self._vop3:
             return None
         for unused in (3, 2, 1):  # from this source on; newer compilers write the constant 0 there, not s0
             filler = sum(_ZERO_OPERAND << 32 + 9 * source for source in range(unused, 3))
@@ -91,3 +100,21 @@ class Disassembler:
     def _decode(self, code: bytes) -> tuple[str, int] | None:
         size = self._disassemble(self._context, code, len(code), 0, self._text, len(self._text))
         return (self._text.value.decode(errors="replace").strip(), size) if size else None
+
+
+def _would_crash(code: bytes, generation: int) -> bool:
+    """LLVM accepts these invalid encodings and then faults on them, as it does on an instruction that is cut short."""
+    if code[0] == _SDWA and code[3] < 0x80 and generation < 11:  # with a selector that does not exist
+        is_compare = code[3] >> 1 == 0x3E and generation > 8  # has a register where others select
+        return 7 in (code[6] & 7, code[7] & 7) or (not is_compare and (code[5] & 7 == 7 or code[5] >> 3 & 3 == 3))
+    if code[3] >> 2 in _BUFFER_ENCODINGS:
+        return code[7] == _LITERAL and generation < 12
+    if code[3] >> 2 != 0x34 or generation >= 10:
+        return False
+    opcode, sources = code[2] | (code[3] & 3) << 8, int.from_bytes(code[4:8], "little")
+    if opcode == _MFMA_SCALE and _would_crash(code[8:].ljust(_LONGEST_INSTRUCTION, b"\0"), generation):
+        return True
+    if opcode in _MFMA_WITH_FORMATS and (max(code[1] & 7, code[7] >> 5) > 4 or ~sources & _BOTH_VGPRS):
+        return True
+    writes_scalar = opcode < 0x100 or opcode in _READ_LANE
+    return _LITERAL in (sources & 511, sources >> 9 & 511, sources >> 18 & 511, code[0] * writes_scalar)

@@ -102,7 +102,7 @@ def read_msgpack(note: Blob) -> list[Kernel]:
 
 
 def read_processor(note: Blob) -> str | None:
-    found = re.search(rb"amdgcn-amd-amdhsa-\w*-(gfx[0-9a-z-]{1,24})", note.data)
+    found = re.search(rb"-amd-amdhsa-\w*-(gfx[0-9a-z-]{1,24})", note.data)
     return found[1].decode() if found else None
 
 

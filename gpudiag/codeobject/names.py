@@ -1,25 +1,39 @@
 """Kernel names, for people."""
 
 import functools
+import math
 import re
+from collections import Counter
 
 import pycxxfilt
 
 _BRACKETS = re.compile(r"[<>(){}]")
 _NAMESPACES = re.compile(r"\b(?:\w+::)+")
-_LONGEST_MANGLED = 1 << 16
+_REFERENCE = re.compile(r"[ST][0-9A-Z]{0,3}_")
 
 
 @functools.lru_cache(maxsize=1 << 15)
 def demangle(name: str) -> str:
     """`saxpy<float>(int, float*)`: without `.kd` and the `void` that every kernel returns. A plain name is kept."""
     name = name.removesuffix(".kd")
-    if not name.startswith("_Z") or len(name) > _LONGEST_MANGLED:
+    if not name.startswith("_Z"):
         return name
+    if _may_explode(name):
+        import demangle as bounded  # forty times slower, but it limits its output
+
+        return bounded.demangle(name).removeprefix("void ")
     try:
         return (pycxxfilt.demangle(name) or name).removeprefix("void ")
     except ValueError:
         return name
+
+
+def _may_explode(name: str) -> bool:
+    """Back-references multiply, so a name of 300 characters can spell gigabytes. Nesting recurses in C."""
+    if len(name) > 4096:
+        return True
+    references = _REFERENCE.findall(name) if name.count("_") > 30 else ()
+    return len(references) > 30 and math.prod(Counter(references).values()) > 1 << 18
 
 
 @functools.lru_cache(maxsize=1 << 12)
