@@ -38,7 +38,7 @@ static struct allocation_record *reuse_oldest_free(void) {
     __atomic_exchange_n(&record->number, 0, __ATOMIC_ACQ_REL);
     allocations.oldest_freed = oldest->next;
     allocations.freed_count--;
-    free(oldest);
+    probe_free(oldest);
     return record;
 }
 
@@ -59,7 +59,7 @@ static struct allocation_record *take_record(void) {
 }
 
 void allocation_add(enum allocation_kind kind, uint64_t key, struct span span, int gpu, uint32_t stack) {
-    struct allocation *allocation = malloc(sizeof *allocation);
+    struct allocation *allocation = probe_allocate(sizeof *allocation);
     if (!allocation) return;
     struct allocation_record *record = writer_is_open() ? take_record() : NULL;
     *allocation = (struct allocation){
@@ -77,7 +77,7 @@ uint64_t allocation_free(enum allocation_kind kind, uint64_t key, uint32_t stack
     if (!allocation) return 0;
     TABLE_SET(&allocations.live, key_of(kind, key), allocation->next);
     uint64_t size = allocation->span.size;
-    if (!allocation->record) return free(allocation), size;
+    if (!allocation->record) return probe_free(allocation), size;
     allocation->record->freed_stack = stack;
     STORE(allocation->record->freed_time, now());
     allocation->next = NULL;

@@ -79,6 +79,11 @@ static void append(struct dispatch_record *record, const void *arguments) {
     record->arguments_offset = dispatches.arguments_start;
     records_of(block)[block->used] = *record;
     STORE(block->used, block->used + 1);
+    /* The next launch's atomics would otherwise wait for these lines. */
+    for (int line = 1; line <= 2; line++) {
+        __builtin_prefetch((char *)&records_of(block)[block->used] + 64 * line, 1);
+        __builtin_prefetch((char *)block + dispatches.arguments_start - 64 * line, 1);
+    }
 }
 
 void dispatch_write(struct dispatch_record *record, struct kernel *kernel, struct queue_entry *queue,

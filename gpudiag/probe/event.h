@@ -30,11 +30,11 @@ size_t event_end(enum event_keep keep);
 void notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Runs the statement only the first time it is reached. */
-#define ONCE(statement)                    \
-    do {                                   \
-        static bool reached;               \
-        if (!reached) {                    \
-            reached = true;                \
-            statement;                     \
-        }                                  \
+#define ONCE(statement)      \
+    do {                     \
+        static bool reached; \
+        if (!reached) {      \
+            reached = true;  \
+            statement;       \
+        }                    \
     } while (0)

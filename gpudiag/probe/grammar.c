@@ -33,7 +33,8 @@ static const char *parse_range(char *text, struct term *term) {
 static const char *parse_hash(const char *text, struct term *term) {
     size_t digits = strspn(text, "0123456789abcdefABCDEF");
     if (text[digits] || digits == 0 || digits >= sizeof term->hash)
-        return "'/' must be followed by up to 16 hex digits of a code object's hash (for a list in a file, write @FILE)";
+        return "'/' must be followed by up to 16 hex digits of a code object's hash (for a list in a file, write "
+               "@FILE)";
     for (size_t i = 0; i < digits; i++) term->hash[i] = tolower(text[i]);
     return NULL;
 }
@@ -132,11 +133,16 @@ const char *selector_parse(const char *text, struct selector *selector) {
     return error;
 }
 
+void selector_clear(struct selector *selector) {
+    for (size_t i = 0; i < selector->count; i++) free(selector->terms[i].text);
+    free(selector->terms);
+    *selector = (struct selector){0};
+}
+
 /* For the command line, which checks a selector before it starts anything. */
 EXPORT const char *gpudiag_selector_error(const char *text) {
     struct selector selector = {0};
     const char *error = selector_parse(text, &selector);
-    for (size_t i = 0; i < selector.count; i++) free(selector.terms[i].text);
-    free(selector.terms);
+    selector_clear(&selector);
     return error;
 }

@@ -19,3 +19,4 @@ struct selector {
 
 /* Adds the terms to `selector`. Returns NULL, or what is wrong, which lasts until this thread's next call. */
 const char *selector_parse(const char *text, struct selector *selector);
+void selector_clear(struct selector *selector);

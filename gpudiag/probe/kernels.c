@@ -37,7 +37,7 @@ void code_record(const char *hash, int gpu, uint64_t load_base, const char *uri)
 static uint32_t *launches_of(const char *name) {
     uint64_t key = hash_text(0, name);
     uint32_t *launches = TABLE_GET(&kernels.launches_by_name, key);
-    if (!launches) TABLE_SET(&kernels.launches_by_name, key, launches = calloc(1, sizeof *launches));
+    if (!launches) TABLE_SET(&kernels.launches_by_name, key, launches = probe_allocate(sizeof *launches));
     return launches;
 }
 
@@ -47,7 +47,7 @@ struct kernel *kernel_named(const char *name, const char *hash, uint32_t kernarg
     struct kernel *kernel = TABLE_GET(&kernels.by_identity, key);
     if (kernel) return kernel;
     uint32_t *launches = launches_of(name);
-    if (!launches || !(kernel = malloc(sizeof *kernel + strlen(name) + 1))) return kernel_unknown();
+    if (!launches || !(kernel = probe_allocate(sizeof *kernel + strlen(name) + 1))) return kernel_unknown();
     *kernel = (struct kernel){++kernels.count, kernarg_size, launches, selectors_for_kernel(name, hash)};
     strcpy(kernel->name, name);
     TABLE_SET(&kernels.by_identity, key, kernel);
@@ -69,8 +69,9 @@ static union {
 } unknown;
 
 struct kernel *kernel_unknown(void) {
-    if (!unknown.kernel.launches)
-        unknown.kernel = (struct kernel){.launches = &unknown_launches, .schedule = selectors_for_kernel("", "")};
+    if (unknown.kernel.launches) return &unknown.kernel;
+    free(unknown.kernel.schedule.entries); /* a parent's */
+    unknown.kernel = (struct kernel){.launches = &unknown_launches, .schedule = selectors_for_kernel("", "")};
     return &unknown.kernel;
 }
 

@@ -54,6 +54,26 @@ void probe_after_fork(void) {
     thread.locking = false;
 }
 
+static struct link {
+    struct link *previous, *next;
+} allocated = {&allocated, &allocated};
+
+void *probe_allocate(size_t size) {
+    struct link *link = calloc(1, sizeof *link + size);
+    if (!link) return NULL;
+    *link = (struct link){&allocated, allocated.next};
+    allocated.next = link->next->previous = link;
+    return link + 1;
+}
+
+void probe_free(void *memory) {
+    if (!memory) return;
+    struct link *link = (struct link *)memory - 1;
+    link->previous->next = link->next;
+    link->next->previous = link->previous;
+    free(link);
+}
+
 uint64_t now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);

@@ -21,7 +21,7 @@
 #define STORE(place, value) __atomic_store_n(&(place), (value), __ATOMIC_RELEASE)
 
 /* Holds the lock until the end of the scope, then restores errno. */
-#define LOCKED __attribute__((cleanup(probe_unlock_scope))) int errno_before_lock = probe_lock()
+#define LOCKED __attribute__((cleanup(probe_unlock_scope), unused)) int errno_before_lock = probe_lock()
 
 int probe_lock(void); /* returns errno */
 void probe_unlock(void);
@@ -31,6 +31,11 @@ bool probe_try_lock(void);
 /* Lets go of the lock for a moment: whatever it guards may have changed on return. */
 void probe_pause(uint64_t nanoseconds);
 void probe_after_fork(void);
+
+/* calloc and free for memory that may last as long as the process. It stays reachable, even from a table's mapped
+ * memory or after a fork: a leak checker would otherwise fail the program for it. */
+void *probe_allocate(size_t size);
+void probe_free(void *memory);
 
 /* The rest needs no lock. */
 
@@ -44,7 +49,7 @@ double setting(const char *variable, double fallback);
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Until the end of the scope, a write that fails raises no signal and the thread cannot be cancelled. */
-#define QUIETLY __attribute__((cleanup(quiet_end))) struct quiet quiet_scope = quiet_begin()
+#define QUIETLY __attribute__((cleanup(quiet_end), unused)) struct quiet quiet_scope = quiet_begin()
 
 struct quiet {
     sigset_t mask, pending;

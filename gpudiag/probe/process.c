@@ -111,7 +111,16 @@ static void at_exit(int status, void *unused) {
     probe_unlock();
 }
 
-/* Another thread may have been halfway through any of this state, so it is dropped and not freed. */
+static __thread bool locked_for_fork;
+
+/* Otherwise the child could inherit a lock of the loader's from a thread that was taking a stack. */
+static void before_fork(void) { locked_for_fork = probe_try_lock(); }
+
+static void after_fork(void) {
+    if (locked_for_fork) probe_unlock();
+}
+
+/* The parent's state is dropped and not freed: the program's allocator may not be ready for that yet. */
 static void in_forked_child(void) {
     probe_after_fork();
     writer_after_fork();
@@ -128,7 +137,7 @@ static void in_forked_child(void) {
 
 __attribute__((constructor)) static void on_load(void) {
     int error = errno;
-    pthread_atfork(NULL, NULL, in_forked_child);
+    pthread_atfork(before_fork, after_fork, in_forked_child);
     on_exit(at_exit, NULL);
     process_notice_runtime();
     errno = error;

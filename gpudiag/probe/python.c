@@ -84,22 +84,37 @@ static struct text read_text(const char *object) {
                          FIELD(size_t, object, OBJECT_LENGTH), state >> 2 & 7};
 }
 
-static uint64_t hash_of_text(const char *object) {
+/* Cheaper than hash_bytes, and enough where the result is hashed again. */
+static inline uint64_t digest(const char *bytes, size_t size) {
+    if (size < sizeof(uint64_t)) return hash_bytes(0, bytes, size);
+    uint64_t sum = size, word;
+    for (size_t at = 0; at + sizeof word < size; at += sizeof word) {
+        memcpy(&word, bytes + at, sizeof word);
+        sum = (sum << 13 | sum >> 51) * 5 + word;
+    }
+    memcpy(&word, bytes + size - sizeof word, sizeof word);
+    return hash_word(sum, 0) + word;
+}
+
+static inline uint64_t hash_of_text(const char *object) {
     int64_t cached = FIELD(int64_t, object, TEXT_HASH);
     if (cached != -1) return cached;
     struct text text = read_text(object);
-    return hash_bytes(0, text.data, text.length * text.width);
+    return digest(text.data, text.length * text.width);
 }
 
 uint64_t python_hash(uint64_t hash, const struct python_frame *frames, size_t count) {
-    enum { LINE_TABLE_SAMPLE = 64 }; /* a long table is told apart by its size and its start */
+    enum { LINE_TABLE_SAMPLE = 32 }; /* a long table is told apart by its size, its start and its address */
+    const struct layout offsets = count ? *layout : LAYOUTS[0];
     for (const struct python_frame *frame = frames; frame < frames + count; frame++) {
-        const char *lines = POINTER(frame->code, layout->line_table);
+        const char *lines = POINTER(frame->code, offsets.line_table);
         size_t size = FIELD(size_t, lines, OBJECT_LENGTH);
-        uint64_t place = (uint64_t)FIELD(int, frame->code, layout->first_line) << 32 | (uint32_t)frame->offset;
-        uint64_t own = hash_word(hash_of_text(POINTER(frame->code, layout->file)), place);
-        own = hash_word(own, hash_of_text(POINTER(frame->code, layout->name)) + size);
-        hash = hash_word(hash, hash_bytes(own, lines + BYTES_DATA, size < LINE_TABLE_SAMPLE ? size : LINE_TABLE_SAMPLE));
+        uint64_t place = (uint64_t)FIELD(int, frame->code, offsets.first_line) << 32 | (uint32_t)frame->offset;
+        uint64_t file = hash_word(hash_of_text(POINTER(frame->code, offsets.file)), place);
+        uint64_t name = hash_of_text(POINTER(frame->code, offsets.name));
+        uint64_t table = size <= LINE_TABLE_SAMPLE ? digest(lines + BYTES_DATA, size)
+                                                   : digest(lines + BYTES_DATA, LINE_TABLE_SAMPLE) + (uintptr_t)lines;
+        hash = hash_word(hash, file + hash_word(name + size, table));
     }
     return hash;
 }

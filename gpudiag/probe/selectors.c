@@ -56,7 +56,8 @@ struct schedule selectors_for_kernel(const char *name, const char *code_hash) {
 static void keep_rank(struct selector *selector, long rank) {
     size_t kept = 0;
     for (size_t i = 0; i < selector->count; i++) {
-        if (selector->terms[i].rank < 0 || selector->terms[i].rank == rank) selector->terms[kept++] = selector->terms[i];
+        if (selector->terms[i].rank < 0 || selector->terms[i].rank == rank)
+            selector->terms[kept++] = selector->terms[i];
         else free(selector->terms[i].text);
     }
     selector->count = kept;
@@ -66,13 +67,18 @@ bool selectors_load(void) {
     if (selectors.loaded) return true;
     for (int control = 0; control < CONTROLS; control++) {
         struct selector *selector = &selectors.of[control];
+        selector_clear(selector);
         const char *text = getenv(VARIABLES[control]);
         bool given = text && *text;
-        const char *error = selector_parse(given ? text : 1 << control == CONTROL_STACKS ? DEFAULT_STACKS : "", selector);
+        const char *error = selector_parse(given                            ? text
+                                           : 1 << control == CONTROL_STACKS ? DEFAULT_STACKS
+                                                                            : "",
+                                           selector);
         if (error) return say("bad %s: %s", VARIABLES[control], error), false;
         keep_rank(selector, identity_rank());
         if (selector->count && given) selectors.in_use |= 1 << control;
     }
+    free(selectors.numbered.entries);
     selectors.numbered = selectors_for_kernel(NULL, NULL);
     return selectors.loaded = true;
 }
@@ -115,4 +121,7 @@ void selectors_report_unmatched(void) {
     }
 }
 
-void selectors_after_fork(void) { memset(&selectors, 0, sizeof selectors); }
+void selectors_after_fork(void) {
+    selectors.loaded = false;
+    selectors.in_use = 0;
+}

@@ -15,6 +15,7 @@
 #define DEFAULT_MEGABYTES 256
 #define FEWEST_BLOCKS 16
 #define DISPATCH_RESERVE 3 /* blocks that ordinary kept records leave to dispatches and failures */
+#define POPULATE_WRITE 23 /* madvise, since Linux 5.14 */
 #define PATH_SIZE (PATH_MAX + 128)
 
 static struct file_header unwritten;
@@ -55,6 +56,11 @@ static void *map_block(uint32_t position, int open_flags) {
     void *block = error ? MAP_FAILED : mmap(NULL, BLOCK_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, offset);
     if (block == MAP_FAILED && !error) error = errno;
     close(descriptor);
+    /* One call costs less than a fault for each page, and tells of a file system that reserves nothing. */
+    if (!error && madvise(block, BLOCK_SIZE, POPULATE_WRITE) && errno == EFAULT) {
+        munmap(block, BLOCK_SIZE);
+        error = ENOSPC;
+    }
     errno = error;
     if (error) return NULL;
     file.blocks += position == file.blocks;

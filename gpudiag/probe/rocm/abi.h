@@ -7,7 +7,12 @@
 typedef uint32_t status;
 typedef uint64_t handle; /* of an agent, pool, signal, executable or symbol */
 
-enum { STATUS_SUCCESS = 0, STATUS_CU_MASK_REDUCED = 44 /* a remark, not an error */, STATUS_ERROR = 0x1000 };
+enum {
+    STATUS_SUCCESS = 0,
+    STATUS_MEMORY_FAULT = 43,
+    STATUS_CU_MASK_REDUCED = 44, /* a remark, not an error */
+    STATUS_ERROR = 0x1000,
+};
 
 struct call_table {
     uint32_t major, size, step, reserved;
@@ -43,7 +48,7 @@ struct signal {
 };
 
 enum packet_type { PACKET_VENDOR, PACKET_INVALID, PACKET_DISPATCH, PACKET_BARRIER_AND };
-enum { VENDOR_EXTENDED_DISPATCH = 3 };
+enum { VENDOR_BARRIER_VALUE = 2, VENDOR_EXTENDED_DISPATCH = 3, VENDOR_MARKER = 0xfe };
 enum {
     HEADER_TYPE = 0xff,
     HEADER_BARRIER = 1 << 8,
@@ -119,57 +124,56 @@ struct loader_table {
 };
 
 /* AMD's names, less "HSA_". */
-#define CONSTANTS(X)                                                                                               \
-    X(AGENT_INFO_WAVEFRONT_SIZE, 6) X(AGENT_INFO_WORKGROUP_MAX_SIZE, 8) X(AGENT_INFO_DEVICE, 17)                   \
-    X(AGENT_INFO_ISA, 19) X(DEVICE_TYPE_GPU, 1) X(ISA_INFO_NAME_LENGTH, 0) X(ISA_INFO_NAME, 1)                     \
-    X(AMD_AGENT_INFO_CHIP_ID, 0xa000) X(AMD_AGENT_INFO_COMPUTE_UNIT_COUNT, 0xa002)                                 \
-    X(AMD_AGENT_INFO_DRIVER_NODE_ID, 0xa004) X(AMD_AGENT_INFO_BDFID, 0xa006)                                       \
-    X(AMD_AGENT_INFO_PRODUCT_NAME, 0xa009) X(AMD_AGENT_INFO_UCODE_VERSION, 0xa108)                                 \
-    X(AMD_AGENT_INFO_SDMA_UCODE_VERSION, 0xa109) X(AMD_SYSTEM_INFO_BUILD_VERSION, 0x200)                           \
-    X(AMD_MEMORY_POOL_INFO_SEGMENT, 0) X(AMD_MEMORY_POOL_INFO_SIZE, 2) X(AMD_SEGMENT_GLOBAL, 0)                    \
-    X(AMD_SEGMENT_GROUP, 3) X(AMD_SIGNAL_AMD_GPU_ONLY, 1) X(EXTENSION_AMD_LOADER, 0x201)                           \
-    X(SYMBOL_KIND_VARIABLE, 0) X(SYMBOL_KIND_KERNEL, 1) X(EXECUTABLE_SYMBOL_INFO_TYPE, 0)                          \
-    X(EXECUTABLE_SYMBOL_INFO_NAME_LENGTH, 1) X(EXECUTABLE_SYMBOL_INFO_NAME, 2)                                     \
-    X(EXECUTABLE_SYMBOL_INFO_VARIABLE_SIZE, 9) X(EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE, 11)           \
-    X(EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS, 21) X(EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT, 22)                     \
-    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_AGENT, 3)                                                             \
-    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_BASE, 5)                                   \
-    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_SIZE, 6)                                   \
-    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_DELTA, 8) X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE, 9) \
-    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE, 10)                                                        \
-    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI_LENGTH, 11) X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI, 12)
+#define CONSTANTS(X)                                                                                                 \
+    X(AGENT_INFO_WAVEFRONT_SIZE, 6) X(AGENT_INFO_WORKGROUP_MAX_SIZE, 8) X(AGENT_INFO_DEVICE, 17)                     \
+    X(AGENT_INFO_ISA, 19) X(DEVICE_TYPE_GPU, 1) X(ISA_INFO_NAME_LENGTH, 0) X(ISA_INFO_NAME, 1)                       \
+    X(AMD_AGENT_INFO_CHIP_ID, 0xa000) X(AMD_AGENT_INFO_COMPUTE_UNIT_COUNT, 0xa002)                                   \
+    X(AMD_AGENT_INFO_DRIVER_NODE_ID, 0xa004) X(AMD_AGENT_INFO_BDFID, 0xa006) X(AMD_AGENT_INFO_PRODUCT_NAME, 0xa009)  \
+    X(AMD_AGENT_INFO_UCODE_VERSION, 0xa108) X(AMD_AGENT_INFO_SDMA_UCODE_VERSION, 0xa109)                             \
+    X(AMD_SYSTEM_INFO_BUILD_VERSION, 0x200) X(AMD_MEMORY_POOL_INFO_SEGMENT, 0) X(AMD_MEMORY_POOL_INFO_SIZE, 2)       \
+    X(AMD_SEGMENT_GLOBAL, 0) X(AMD_SEGMENT_GROUP, 3) X(AMD_SIGNAL_AMD_GPU_ONLY, 1) X(EXTENSION_AMD_LOADER, 0x201)    \
+    X(SYMBOL_KIND_VARIABLE, 0) X(SYMBOL_KIND_KERNEL, 1) X(EXECUTABLE_SYMBOL_INFO_TYPE, 0)                            \
+    X(EXECUTABLE_SYMBOL_INFO_NAME_LENGTH, 1) X(EXECUTABLE_SYMBOL_INFO_NAME, 2)                                       \
+    X(EXECUTABLE_SYMBOL_INFO_VARIABLE_SIZE, 9) X(EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE, 11)             \
+    X(EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS, 21) X(EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT, 22)                       \
+    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_AGENT, 3)                                                               \
+    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_BASE, 5)                                     \
+    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_SIZE, 6)                                     \
+    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_DELTA, 8) X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE, 9)   \
+    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE, 10) X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI_LENGTH, 11) \
+    X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI, 12)
 #define ENUMERATOR(name, value) name = value,
 enum { CONSTANTS(ENUMERATOR) };
 
 /* Every call that the probe makes or replaces: table, slot from 1, and name less "hsa_". */
-#define CALLS(X)                                                                                                  \
-    X(core, 3, system_get_info) X(core, 6, iterate_agents) X(core, 7, agent_get_info) X(core, 8, queue_create)    \
-    X(core, 10, queue_destroy) X(core, 22, queue_add_write_index_scacq_screl)                                     \
-    X(core, 23, queue_add_write_index_scacquire) X(core, 24, queue_add_write_index_relaxed)                       \
-    X(core, 25, queue_add_write_index_screlease) X(core, 32, memory_register) X(core, 34, memory_allocate)        \
-    X(core, 35, memory_free) X(core, 36, memory_copy) X(core, 38, signal_create) X(core, 39, signal_destroy)      \
-    X(core, 42, signal_store_relaxed) X(core, 43, signal_store_screlease) X(core, 44, signal_wait_relaxed)        \
-    X(core, 45, signal_wait_scacquire) X(core, 85, executable_destroy) X(core, 86, executable_load_code_object)   \
-    X(core, 87, executable_freeze) X(core, 94, executable_symbol_get_info) X(core, 95, executable_iterate_symbols) \
-    X(core, 96, status_string) X(core, 99, system_get_major_extension_table)                                      \
-    X(core, 103, signal_silent_store_relaxed) X(core, 104, signal_silent_store_screlease)                         \
-    X(core, 110, isa_get_info_alt) X(core, 116, code_object_reader_create_from_file)                              \
-    X(core, 117, code_object_reader_create_from_memory) X(core, 120, executable_load_program_code_object)         \
-    X(core, 121, executable_load_agent_code_object) X(core, 123, executable_get_symbol_by_name)                   \
-    X(amd, 11, amd_queue_cu_set_mask) X(amd, 12, amd_memory_pool_get_info)                                        \
-    X(amd, 13, amd_agent_iterate_memory_pools) X(amd, 14, amd_memory_pool_allocate)                               \
-    X(amd, 15, amd_memory_pool_free) X(amd, 16, amd_memory_async_copy) X(amd, 17, amd_memory_async_copy_on_engine) \
-    X(amd, 20, amd_agents_allow_access) X(amd, 23, amd_memory_lock) X(amd, 24, amd_memory_unlock)                 \
-    X(amd, 25, amd_memory_fill) X(amd, 26, amd_interop_map_buffer) X(amd, 27, amd_interop_unmap_buffer)           \
-    X(amd, 31, amd_ipc_memory_create) X(amd, 32, amd_ipc_memory_attach) X(amd, 33, amd_ipc_memory_detach)         \
-    X(amd, 34, amd_signal_create) X(amd, 35, amd_ipc_signal_create) X(amd, 36, amd_ipc_signal_attach)             \
-    X(amd, 37, amd_register_system_event_handler) X(amd, 41, amd_memory_async_copy_rect)                          \
-    X(amd, 43, amd_memory_lock_to_pool) X(amd, 47, amd_svm_attributes_set) X(amd, 49, amd_svm_prefetch_async)     \
-    X(amd, 54, amd_portable_export_dmabuf) X(amd, 56, amd_vmem_address_reserve) X(amd, 57, amd_vmem_address_free) \
-    X(amd, 58, amd_vmem_handle_create) X(amd, 59, amd_vmem_handle_release) X(amd, 60, amd_vmem_map)               \
-    X(amd, 61, amd_vmem_unmap) X(amd, 62, amd_vmem_set_access) X(amd, 64, amd_vmem_export_shareable_handle)       \
-    X(amd, 65, amd_vmem_import_shareable_handle) X(amd, 70, amd_vmem_address_reserve_align)                       \
-    X(amd, 87, amd_queue_create)
+#define CALLS(X)                                                                                                     \
+    X(core, 3, system_get_info) X(core, 6, iterate_agents) X(core, 7, agent_get_info) X(core, 8, queue_create)       \
+    X(core, 10, queue_destroy) X(core, 22, queue_add_write_index_scacq_screl)                                        \
+    X(core, 23, queue_add_write_index_scacquire) X(core, 24, queue_add_write_index_relaxed)                          \
+    X(core, 25, queue_add_write_index_screlease) X(core, 32, memory_register) X(core, 34, memory_allocate)           \
+    X(core, 35, memory_free) X(core, 36, memory_copy) X(core, 38, signal_create) X(core, 39, signal_destroy)         \
+    X(core, 42, signal_store_relaxed) X(core, 43, signal_store_screlease) X(core, 44, signal_wait_relaxed)           \
+    X(core, 45, signal_wait_scacquire) X(core, 85, executable_destroy) X(core, 86, executable_load_code_object)      \
+    X(core, 87, executable_freeze) X(core, 94, executable_symbol_get_info) X(core, 95, executable_iterate_symbols)   \
+    X(core, 96, status_string) X(core, 99, system_get_major_extension_table)                                         \
+    X(core, 103, signal_silent_store_relaxed) X(core, 104, signal_silent_store_screlease)                            \
+    X(core, 110, isa_get_info_alt) X(core, 116, code_object_reader_create_from_file)                                 \
+    X(core, 117, code_object_reader_create_from_memory) X(core, 120, executable_load_program_code_object)            \
+    X(core, 121, executable_load_agent_code_object) X(core, 123, executable_get_symbol_by_name)                      \
+    X(amd, 11, amd_queue_cu_set_mask) X(amd, 12, amd_memory_pool_get_info)                                           \
+    X(amd, 13, amd_agent_iterate_memory_pools) X(amd, 14, amd_memory_pool_allocate) X(amd, 15, amd_memory_pool_free) \
+    X(amd, 16, amd_memory_async_copy) X(amd, 17, amd_memory_async_copy_on_engine)                                    \
+    X(amd, 20, amd_agents_allow_access) X(amd, 23, amd_memory_lock) X(amd, 24, amd_memory_unlock)                    \
+    X(amd, 25, amd_memory_fill) X(amd, 26, amd_interop_map_buffer) X(amd, 27, amd_interop_unmap_buffer)              \
+    X(amd, 31, amd_ipc_memory_create) X(amd, 32, amd_ipc_memory_attach) X(amd, 33, amd_ipc_memory_detach)            \
+    X(amd, 34, amd_signal_create) X(amd, 35, amd_ipc_signal_create) X(amd, 36, amd_ipc_signal_attach)                \
+    X(amd, 37, amd_register_system_event_handler) X(amd, 41, amd_memory_async_copy_rect)                             \
+    X(amd, 43, amd_memory_lock_to_pool) X(amd, 47, amd_svm_attributes_set) X(amd, 49, amd_svm_prefetch_async)        \
+    X(amd, 54, amd_portable_export_dmabuf) X(amd, 56, amd_vmem_address_reserve) X(amd, 57, amd_vmem_address_free)    \
+    X(amd, 58, amd_vmem_handle_create) X(amd, 59, amd_vmem_handle_release) X(amd, 60, amd_vmem_map)                  \
+    X(amd, 61, amd_vmem_unmap) X(amd, 62, amd_vmem_set_access) X(amd, 64, amd_vmem_export_shareable_handle)          \
+    X(amd, 65, amd_vmem_import_shareable_handle) X(amd, 70, amd_vmem_address_reserve_align)                          \
+    X(amd, 79, amd_memory_async_batch_copy) X(amd, 87, amd_queue_create)
 
 struct dim3 {
     uint32_t axes[3];
@@ -210,7 +214,7 @@ struct launch_config {
 };
 
 enum { EXTRA_BUFFER = 1, EXTRA_BUFFER_SIZE = 2 };
-enum { HIP_SUCCESS = 0, HIP_NO_DEVICE = 100, HIP_INVALID_HANDLE = 400 };
+enum { HIP_NO_DEVICE = 100 };
 
 _Static_assert(sizeof(struct packet) == 64 && sizeof(struct barrier) == 64, "layout");
 _Static_assert(sizeof(struct queue_descriptor) == 96, "layout");

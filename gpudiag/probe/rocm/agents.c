@@ -37,8 +37,8 @@ static void add_names(handle agent) {
     char target[128] = "", product[128] = "";
     handle isa;
     uint32_t length;
-    if (!HSA(agent_get_info, agent, AGENT_INFO_ISA, &isa) && !HSA(isa_get_info_alt, isa, ISA_INFO_NAME_LENGTH, &length) &&
-        length < sizeof target)
+    if (!HSA(agent_get_info, agent, AGENT_INFO_ISA, &isa) &&
+        !HSA(isa_get_info_alt, isa, ISA_INFO_NAME_LENGTH, &length) && length < sizeof target)
         HSA(isa_get_info_alt, isa, ISA_INFO_NAME, target);
     HSA(agent_get_info, agent, AMD_AGENT_INFO_PRODUCT_NAME, product);
     event_text("target", target);

@@ -7,7 +7,8 @@
 #include "../table.h"
 #include "agents.h"
 
-#define LOADED_INFO(loaded, name, value) loader.loaded_info(loaded, VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_##name, value)
+#define LOADED_INFO(loaded, name, value) \
+    loader.loaded_info(loaded, VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_##name, value)
 #define SYMBOL_INFO(symbol, name, value) HSA(executable_symbol_get_info, symbol, EXECUTABLE_SYMBOL_INFO_##name, value)
 
 static struct loader_table loader;
@@ -36,7 +37,7 @@ static void keep_bytes(struct code *code) {
 static status adopt(handle executable, handle loaded, void *unused) {
     static uint64_t loads;
     (void)unused;
-    struct code *code = table_get(&by_loaded_handle, loaded) ? NULL : malloc(sizeof *code);
+    struct code *code = table_get(&by_loaded_handle, loaded) ? NULL : probe_allocate(sizeof *code);
     if (!code) return STATUS_SUCCESS;
     *code = (struct code){++loads, executable, loaded, .loading_thread = thread_id(), .next = codes};
     LOADED_INFO(loaded, AGENT, &code->agent);
@@ -113,7 +114,7 @@ void code_destroyed(handle executable, uint32_t stack) {
         table_set(&by_loaded_handle, code->loaded, 0);
         *link = code->next;
         if (!code->library) free((void *)code->bytes);
-        free(code);
+        probe_free(code);
     }
 }
 
@@ -178,7 +179,9 @@ static handle symbol_named(const struct code *code, const char *name) {
 }
 
 bool code_has(const struct code *code, const char *name) { return symbol_named(code, name); }
-struct kernel *code_kernel_named(struct code *code, const char *name) { return kernel_of(code, symbol_named(code, name)); }
+struct kernel *code_kernel_named(struct code *code, const char *name) {
+    return kernel_of(code, symbol_named(code, name));
+}
 
 void code_forget_all(void) {
     codes = NULL;

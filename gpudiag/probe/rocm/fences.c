@@ -43,7 +43,9 @@ void fence_write(struct queue *queue, struct packet *slot) {
 }
 
 /* A producer that keeps its own write index would overwrite a packet of ours. */
-static bool takes_fences(const struct queue *queue) { return queue->counter && !queue->unannounced && !queue->reservations; }
+static bool takes_fences(const struct queue *queue) {
+    return queue->counter && !queue->unannounced && !queue->reservations;
+}
 
 /* Does nothing while the ring is full. */
 static void append_fence(struct queue *queue) {

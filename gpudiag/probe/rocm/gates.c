@@ -8,7 +8,6 @@
 #include "progress.h"
 
 #define LATE_FAULT_GRACE (250 * MILLISECOND)
-#define LOOKS_BEFORE_UNGATING 10
 
 bool gate_wanted(const struct queue *queue, uint64_t count) {
     /* A producer that waits for room for a whole ring's worth would wait for ever behind a gate. */
@@ -20,7 +19,7 @@ bool gate_wanted(const struct queue *queue, uint64_t count) {
 static bool another_has_turn(void) {
     for (const struct queue *queue = queues; queue; queue = queue->next)
         for (const struct reservation *other = queue->reservations; other; other = other->later)
-            if (other->gated && other->thread != thread_id() && (other->busy || other->looks < LOOKS_BEFORE_UNGATING))
+            if (other->gated && other->thread != thread_id() && (other->busy || other->looks < LOOKS_OF_PATIENCE))
                 return true;
     return false;
 }
@@ -55,9 +54,11 @@ static uint16_t prepare(const struct packet *packet, const struct kernel *kernel
 
 /* Returns the first word that publishes it. A launch that nothing selects keeps its timing: it gets no signal of
  * ours, unless it is in a batch, where no fence would fit behind it. */
-static uint32_t edit_dispatch(struct queue *queue, struct packet *slot, const struct packet *packet, unsigned controls, bool in_batch) {
+static uint32_t edit_dispatch(struct queue *queue, struct packet *slot, const struct packet *packet, unsigned controls,
+                              bool in_batch) {
     uint32_t first_word = packet->first_word;
-    if (controls & CONTROL_SERIALIZE) first_word = (first_word & ~HEADER_ACQUIRE) | HEADER_ACQUIRE_SYSTEM | HEADER_BARRIER;
+    if (controls & CONTROL_SERIALIZE)
+        first_word = (first_word & ~HEADER_ACQUIRE) | HEADER_ACQUIRE_SYSTEM | HEADER_BARRIER;
     /* A later snapshot must see what this kernel wrote. */
     if (controls & CONTROL_SERIALIZE || selectors_in_use() & CONTROL_SNAPSHOT)
         first_word = (first_word & ~HEADER_RELEASE) | HEADER_RELEASE_SYSTEM;
@@ -143,7 +144,7 @@ bool gate_rescue(struct queue *queue, struct reservation *reservation) {
     }
     /* Its producer may be waiting for the packet that we hold, before it writes the next. */
     bool reached = LOAD(queue->hardware->read_index) >= reservation->next;
-    if (reservation->at_gate || reservation->looks < LOOKS_BEFORE_UNGATING || !reached) return false;
+    if (reservation->at_gate || reservation->looks < LOOKS_OF_PATIENCE || !reached) return false;
     step(queue, reservation, 0, false);
     reservation->gated = false;
     if (queue->hardware) slot_ring(queue, reservation->next - 1);

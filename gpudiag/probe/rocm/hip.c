@@ -16,73 +16,78 @@
 #define GEOMETRY uint32_t gx, uint32_t gy, uint32_t gz, uint32_t wx, uint32_t wy, uint32_t wz
 #define SHAPE {{gx, gy, gz}}, {{wx, wy, wz}}
 #define STUB const void *f, struct dim3 grid, struct dim3 workgroup, void **parameters
+#define STUB_ARGUMENTS f, grid, workgroup, parameters, lds, stream
 
 /* What to do with each call's outcome. They can use `error`, `call`, `real` and the call's own parameters. */
 #define LAUNCH(...) if (error) refusal_of_launch(call, error, real, (struct hip_launch){.function = __VA_ARGS__})
 #define STUB_LAUNCH LAUNCH(f, grid, workgroup, lds, parameters, NULL, false)
+#define DESCRIBED (error && readable(p, sizeof *p))
 #define NODE \
-    if (error && readable(p, sizeof *p)) LAUNCH(p->function, p->grid, p->workgroup, p->dynamic_lds, p->parameters, p->extra, false)
-#define DEVICES \
-    if (error && count && readable(p, sizeof *p)) LAUNCH(p->function, p->grid, p->workgroup, p->dynamic_lds, p->parameters, NULL, false)
+    if (DESCRIBED) LAUNCH(p->function, p->grid, p->workgroup, p->dynamic_lds, p->parameters, p->extra, false)
+#define DEVICES                 \
+    if (count > 0 && DESCRIBED) \
+    LAUNCH(p->function, p->grid, p->workgroup, p->dynamic_lds, p->parameters, NULL, false)
 #define CONFIGURED(extra) \
-    if (error && readable(p, sizeof *p)) LAUNCH(f, p->grid, p->workgroup, p->dynamic_lds, parameters, extra, false)
+    if (DESCRIBED) LAUNCH(f, p->grid, p->workgroup, p->dynamic_lds, parameters, extra, false)
 #define LOADING uint64_t before = refusals_before_load()
 #define LOADED(path, image) \
     if (error) refusal_of_module(call, error, path, image); else refusals_module_loaded(*module, before)
+#define FOUND(module) if (!error) refusals_function_found(*f, module, before)
 #define FAILED(argument, value) if (error) refusal_of_call(call, error, argument, (uint64_t)(value))
 #define REPLAYED replaying_graph = false; FAILED(NULL, 0)
 
-#define EXT_PARAMETERS const void *f, GEOMETRY, size_t lds, void *stream, void **parameters, void **extra, void *start, void *stop
+#define EXT_PARAMETERS \
+    const void *f, GEOMETRY, size_t lds, void *stream, void **parameters, void **extra, void *start, void *stop
 #define EXT_ARGUMENTS f, gx, gy, gz, wx, wy, wz, lds, stream, parameters, extra, start, stop
 #define EXT_LAUNCH LAUNCH(f, SHAPE, lds, parameters, extra, true)
 
 /* Symbol, parameters, arguments, a step before the call and one after it. */
-#define HIP_CALLS(X) \
-    X(hipLaunchKernel, (STUB, size_t lds, void *stream), (f, grid, workgroup, parameters, lds, stream), , STUB_LAUNCH) \
-    X(hipLaunchKernel_spt, (STUB, size_t lds, void *stream), (f, grid, workgroup, parameters, lds, stream), , STUB_LAUNCH) \
-    X(hipLaunchCooperativeKernel, (STUB, uint32_t lds, void *stream), \
-      (f, grid, workgroup, parameters, lds, stream), , STUB_LAUNCH) \
-    X(hipLaunchCooperativeKernel_spt, (STUB, uint32_t lds, void *stream), \
-      (f, grid, workgroup, parameters, lds, stream), , STUB_LAUNCH) \
-    X(hipExtLaunchKernel, (STUB, size_t lds, void *stream, void *start, void *stop, int flags), \
-      (f, grid, workgroup, parameters, lds, stream, start, stop, flags), , STUB_LAUNCH) \
-    X(hipLaunchKernelExC, (const struct launch_config *p, const void *f, void **parameters), \
-      (p, f, parameters), , CONFIGURED(NULL)) \
-    X(hipDrvLaunchKernelEx, (const struct launch_config *p, const void *f, void **parameters, void **extra), \
-      (p, f, parameters, extra), , CONFIGURED(extra)) \
-    X(hipLaunchByPtr, (const void *f), (f), , FAILED("hostFunction", f)) \
-    X(hipModuleLaunchKernel, (const void *f, GEOMETRY, uint32_t lds, void *stream, void **parameters, void **extra), \
+#define HIP_CALLS(X)                                                                                                  \
+    X(hipLaunchKernel, (STUB, size_t lds, void *stream), (STUB_ARGUMENTS), , STUB_LAUNCH)                             \
+    X(hipLaunchKernel_spt, (STUB, size_t lds, void *stream), (STUB_ARGUMENTS), , STUB_LAUNCH)                         \
+    X(hipLaunchCooperativeKernel, (STUB, uint32_t lds, void *stream), (STUB_ARGUMENTS), , STUB_LAUNCH)                \
+    X(hipLaunchCooperativeKernel_spt, (STUB, uint32_t lds, void *stream), (STUB_ARGUMENTS), , STUB_LAUNCH)            \
+    X(hipExtLaunchKernel, (STUB, size_t lds, void *stream, void *start, void *stop, int flags),                       \
+      (STUB_ARGUMENTS, start, stop, flags), , STUB_LAUNCH)                                                            \
+    X(hipLaunchKernelExC, (const struct launch_config *p, const void *f, void **parameters),                          \
+      (p, f, parameters), , CONFIGURED(NULL))                                                                         \
+    X(hipDrvLaunchKernelEx, (const struct launch_config *p, const void *f, void **parameters, void **extra),          \
+      (p, f, parameters, extra), , CONFIGURED(extra))                                                                 \
+    X(hipLaunchByPtr, (const void *f), (f), , FAILED("hostFunction", f))                                              \
+    X(hipModuleLaunchKernel, (const void *f, GEOMETRY, uint32_t lds, void *stream, void **parameters, void **extra),  \
       (f, gx, gy, gz, wx, wy, wz, lds, stream, parameters, extra), , LAUNCH(f, SHAPE, lds, parameters, extra, false)) \
-    X(hipModuleLaunchCooperativeKernel, (const void *f, GEOMETRY, uint32_t lds, void *stream, void **parameters), \
-      (f, gx, gy, gz, wx, wy, wz, lds, stream, parameters), , LAUNCH(f, SHAPE, lds, parameters, NULL, false)) \
-    X(hipExtModuleLaunchKernel, (EXT_PARAMETERS, uint32_t flags), (EXT_ARGUMENTS, flags), , EXT_LAUNCH) \
-    X(_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j, \
-      (EXT_PARAMETERS, uint32_t flags), (EXT_ARGUMENTS, flags), call = "hipExtModuleLaunchKernel", EXT_LAUNCH) \
-    X(hipHccModuleLaunchKernel, (EXT_PARAMETERS), (EXT_ARGUMENTS), , EXT_LAUNCH) \
-    X(_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_, \
-      (EXT_PARAMETERS), (EXT_ARGUMENTS), call = "hipHccModuleLaunchKernel", EXT_LAUNCH) \
-    X(hipLaunchCooperativeKernelMultiDevice, (const struct device_launch *p, int count, uint32_t flags), \
-      (p, count, flags), , DEVICES) \
-    X(hipExtLaunchMultiKernelMultiDevice, (const struct device_launch *p, int count, uint32_t flags), \
-      (p, count, flags), , DEVICES) \
+    X(hipModuleLaunchCooperativeKernel, (const void *f, GEOMETRY, uint32_t lds, void *stream, void **parameters),     \
+      (f, gx, gy, gz, wx, wy, wz, lds, stream, parameters), , LAUNCH(f, SHAPE, lds, parameters, NULL, false))         \
+    X(hipExtModuleLaunchKernel, (EXT_PARAMETERS, uint32_t flags), (EXT_ARGUMENTS, flags), , EXT_LAUNCH)               \
+    X(_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j,                \
+      (EXT_PARAMETERS, uint32_t flags), (EXT_ARGUMENTS, flags), call = "hipExtModuleLaunchKernel", EXT_LAUNCH)        \
+    X(hipHccModuleLaunchKernel, (EXT_PARAMETERS), (EXT_ARGUMENTS), , EXT_LAUNCH)                                      \
+    X(_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_,                 \
+      (EXT_PARAMETERS), (EXT_ARGUMENTS), call = "hipHccModuleLaunchKernel", EXT_LAUNCH)                               \
+    X(hipLaunchCooperativeKernelMultiDevice, (const struct device_launch *p, int count, uint32_t flags),              \
+      (p, count, flags), , DEVICES)                                                                                   \
+    X(hipExtLaunchMultiKernelMultiDevice, (const struct device_launch *p, int count, uint32_t flags),                 \
+      (p, count, flags), , DEVICES)                                                                                   \
     X(hipModuleLaunchCooperativeKernelMultiDevice, (const struct module_device_launch *p, int count, uint32_t flags), \
-      (p, count, flags), , DEVICES) \
-    X(hipGraphAddKernelNode, (void *node, void *graph, void *after, size_t count, const struct kernel_node *p), \
-      (node, graph, after, count, p), , NODE) \
-    X(hipGraphKernelNodeSetParams, (void *node, const struct kernel_node *p), (node, p), , NODE) \
-    X(hipGraphExecKernelNodeSetParams, (void *graph, void *node, const struct kernel_node *p), (graph, node, p), , NODE) \
-    X(hipGraphLaunch, (void *graph, void *stream), (graph, stream), replaying_graph = true, REPLAYED) \
-    X(hipGraphLaunch_spt, (void *graph, void *stream), (graph, stream), replaying_graph = true, REPLAYED) \
-    X(hipModuleLoad, (void **module, const char *path), (module, path), LOADING, LOADED(path, NULL)) \
-    X(hipModuleLoadData, (void **module, const void *image), (module, image), LOADING, LOADED(NULL, image)) \
-    X(hipModuleLoadDataEx, (void **module, const void *image, uint32_t count, void *options, void *values), \
-      (module, image, count, options, values), LOADING, LOADED(NULL, image)) \
-    X(hipModuleGetFunction, (void **f, void *module, const char *name), (f, module, name), , \
-      if (!error) refusals_function_found(*f, module)) \
-    X(hipMalloc, (void **memory, size_t size), (memory, size), , FAILED("size", size)) \
-    X(hipMallocManaged, (void **memory, size_t size, uint32_t flags), (memory, size, flags), , \
-      FAILED("size", size); else managed(*memory, size)) \
-    X(hipFree, (void *memory), (memory), uint64_t number = managed_number(memory), \
+      (p, count, flags), , DEVICES)                                                                                   \
+    X(hipGraphAddKernelNode, (void *node, void *graph, void *after, size_t count, const struct kernel_node *p),       \
+      (node, graph, after, count, p), , NODE)                                                                         \
+    X(hipGraphKernelNodeSetParams, (void *node, const struct kernel_node *p), (node, p), , NODE)                      \
+    X(hipGraphExecKernelNodeSetParams, (void *graph, void *node, const struct kernel_node *p),                        \
+      (graph, node, p), , NODE)                                                                                       \
+    X(hipGraphLaunch, (void *graph, void *stream), (graph, stream), replaying_graph = true, REPLAYED)                 \
+    X(hipGraphLaunch_spt, (void *graph, void *stream), (graph, stream), replaying_graph = true, REPLAYED)             \
+    X(hipModuleLoad, (void **module, const char *path), (module, path), LOADING, LOADED(path, NULL))                  \
+    X(hipModuleLoadData, (void **module, const void *image), (module, image), LOADING, LOADED(NULL, image))           \
+    X(hipModuleLoadDataEx, (void **module, const void *image, uint32_t count, void *options, void *values),           \
+      (module, image, count, options, values), LOADING, LOADED(NULL, image))                                          \
+    X(hipModuleGetFunction, (void **f, void *module, const char *name), (f, module, name), LOADING, FOUND(module))    \
+    X(hipGetFuncBySymbol, (void **f, const void *stub), (f, stub), LOADING, FOUND(NULL))                              \
+    X(hipKernelGetFunction, (void **f, void *kernel), (f, kernel), LOADING, FOUND(NULL))                              \
+    X(hipMalloc, (void **memory, size_t size), (memory, size), , FAILED("size", size))                                \
+    X(hipMallocManaged, (void **memory, size_t size, uint32_t flags), (memory, size, flags), ,                        \
+      FAILED("size", size); else managed(*memory, size))                                                              \
+    X(hipFree, (void *memory), (memory), uint64_t number = managed_number(memory),                                    \
       if (!error && number) managed_freed(memory, number))
 
 #define HIP_ID(symbol, ...) HIP_##symbol,
@@ -137,26 +142,26 @@ static void *definition_for(enum hip_call id, const char *symbol, const void *ca
 }
 
 #define LIST(...) __VA_ARGS__
-#define WRAPPERS(symbol, parameters, arguments, before, after)                                   \
-    static int watch_##symbol(int(*real) parameters, LIST parameters) {                          \
-        if (inside) return real arguments;                                                       \
-        const char *call __attribute__((unused)) = #symbol;                                      \
-        before;                                                                                  \
-        inside = true;                                                                           \
-        int error = real arguments, saved_errno = errno;                                         \
-        inside = false;                                                                          \
-        after;                                                                                   \
-        errno = saved_errno;                                                                     \
-        return error;                                                                            \
-    }                                                                                            \
-    static int diverted_##symbol parameters {                                                    \
-        return watch_##symbol(LOAD(looked_up[HIP_##symbol]), LIST arguments);                    \
-    }                                                                                            \
-    static int exported_##symbol parameters {                                                    \
-        void *real = LOAD(next_definitions[HIP_##symbol]);                                       \
-        if (!real) real = definition_for(HIP_##symbol, #symbol, __builtin_return_address(0));    \
-        return real ? watch_##symbol(real, LIST arguments) : HIP_NO_DEVICE;                      \
-    }                                                                                            \
+#define WRAPPERS(symbol, parameters, arguments, before, after)                                \
+    static int watch_##symbol(int(*real) parameters, LIST parameters) {                       \
+        if (inside) return real arguments;                                                    \
+        const char *call __attribute__((unused)) = #symbol;                                   \
+        before;                                                                               \
+        inside = true;                                                                        \
+        int error = real arguments, saved_errno = errno;                                      \
+        inside = false;                                                                       \
+        after;                                                                                \
+        errno = saved_errno;                                                                  \
+        return error;                                                                         \
+    }                                                                                         \
+    static int diverted_##symbol parameters {                                                 \
+        return watch_##symbol(LOAD(looked_up[HIP_##symbol]), LIST arguments);                 \
+    }                                                                                         \
+    static int exported_##symbol parameters {                                                 \
+        void *real = LOAD(next_definitions[HIP_##symbol]);                                    \
+        if (!real) real = definition_for(HIP_##symbol, #symbol, __builtin_return_address(0)); \
+        return real ? watch_##symbol(real, LIST arguments) : HIP_NO_DEVICE;                   \
+    }                                                                                         \
     EXPORT int symbol parameters __attribute__((alias("exported_" #symbol)));
 HIP_CALLS(WRAPPERS)
 

@@ -8,7 +8,6 @@ enum call { CALLS(CALL_ID) CALL_COUNT };
 
 /* Every argument of these calls is an integer or a pointer, and a callee ignores those it does not have.
  * So this one type serves for all of them, on x86-64 and AArch64 alike. */
-#define MOST_ARGUMENTS 10
 typedef uint64_t word;
 typedef word any_call(word, word, word, word, word, word, word, word, word, word);
 

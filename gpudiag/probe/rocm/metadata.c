@@ -76,7 +76,8 @@ static size_t sizes_in(struct reader note, const char *kernel, uint32_t *sizes, 
         if (!starts_with(symbol, kernel) || symbol.value != strlen(kernel) + strlen(".kd")) continue;
         struct reader arguments = field(kernels, ".args");
         size_t count = 0;
-        for (left = take(&arguments).value; left && count < most && arguments.at < arguments.end; left--, skip(&arguments))
+        for (left = take(&arguments).value; left && count < most && arguments.at < arguments.end;
+             left--, skip(&arguments))
             if (!starts_with(value_of(arguments, ".value_kind"), "hidden_"))
                 sizes[count++] = value_of(arguments, ".size").value;
         return count;

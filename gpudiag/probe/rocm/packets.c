@@ -1,5 +1,6 @@
 #include "packets.h"
 
+#include "../event.h"
 #include "../stacks.h"
 #include "code.h"
 #include "progress.h"
@@ -73,13 +74,22 @@ static bool vouches_for_earlier(struct queue *queue, const struct submission *su
     return ordered && submission->index >= queue->dispatches_end;
 }
 
+/* Such a packet may point to a whole buffer of commands. */
+static void mention_if_opaque(uint32_t first_word) {
+    uint8_t format = first_word >> 16;
+    if ((first_word & HEADER_TYPE) == PACKET_VENDOR && format != VENDOR_BARRIER_VALUE && format != VENDOR_MARKER)
+        ONCE(notice("a queue was given a vendor packet of format %d; any kernels inside it are not recorded", format));
+}
+
 void packet_record(struct queue *queue, const struct submission *submission, struct kernel *kernel, unsigned controls) {
     const struct packet *packet = &submission->packet;
     uint64_t previous = queue->entry->latest;
     bool vouches = packet->completion && vouches_for_earlier(queue, submission, kernel);
     if (kernel) record_dispatch(queue, submission, kernel, controls);
+    else mention_if_opaque(packet->first_word);
     if (kernel && submission->index >= queue->dispatches_end) queue->dispatches_end = submission->index + 1;
     if (submission->index >= queue->entry->write_index) STORE(queue->entry->write_index, submission->index + 1);
     if (vouches || (kernel && packet->completion))
-        progress_expect(queue, packet->completion, vouches ? 0 : previous, kernel, !packet_is_valid(packet->first_word));
+        progress_expect(queue, packet->completion, vouches ? 0 : previous, kernel,
+                        !packet_is_valid(packet->first_word));
 }

@@ -52,7 +52,8 @@ void progress_expect(struct queue *queue, handle signal, uint64_t previous, bool
     if (waiting < FEW_MARKS || waiting == MARKS) progress_look(queue);
     if (!of_dispatch && queue->entry->latest <= queue->entry->finished) return;
     bool exact = queue->counter && !consumed;
-    if (!allocation_readable((const void *)signal, sizeof(struct signal)) || (!exact && !consumed && value_of(signal) <= 0)) {
+    if (!allocation_readable((const void *)signal, sizeof(struct signal)) ||
+        (!exact && !consumed && value_of(signal) <= 0)) {
         queue->untracked |= of_dispatch;
         return;
     }

@@ -34,31 +34,38 @@ static void record_error(status error, const struct hardware_queue *hardware) {
 }
 
 /* What the runtime does for a queue that has no callback, now that ours is in the way. */
-static void print_as_runtime_would(status error, const struct hardware_queue *hardware) {
+static void abort_as_runtime_would(status error, const struct hardware_queue *hardware) {
     const char *setting = getenv("HSA_ENABLE_QUEUE_FAULT_MESSAGE"), *text = "UNKNOWN ERROR";
     if (setting && !strcmp(setting, "0")) return;
     HSA(status_string, error, &text);
     fprintf(stderr, "Queue at %p inactivated due to async error:\n\t%s\n", (const void *)hardware, text);
+    abort();
 }
 
 static void on_error(status error, struct hardware_queue *hardware, void *data) {
     const struct error_handler *handler = data;
     record_error(error, hardware);
     if (handler->callback) handler->callback(error, hardware, handler->data);
-    else print_as_runtime_would(error, hardware);
+    else if (error != STATUS_MEMORY_FAULT) abort_as_runtime_would(error, hardware); /* a fault has its own event */
 }
 
 static struct error_handler *handler_for(queue_callback *callback, void *data) {
-    struct error_handler *handler = malloc(sizeof *handler);
+    LOCKED;
+    struct error_handler *handler = probe_allocate(sizeof *handler);
     if (handler) *handler = (struct error_handler){callback, data};
     return handler;
+}
+
+static void drop_handler(struct error_handler *handler) {
+    LOCKED;
+    probe_free(handler);
 }
 
 static void adopt(handle agent, struct hardware_queue *hardware) {
     LOCKED;
     struct queue *queue = queue_of(hardware);
     if (queue) queue->references++;
-    if (queue || gpu_of(agent) < 0 || !(queue = calloc(1, sizeof *queue))) return;
+    if (queue || gpu_of(agent) < 0 || !(queue = probe_allocate(sizeof *queue))) return;
     queue->hardware = hardware;
     queue->references = 1;
     queue->entry = queue_entry_open(gpu_of(agent), (uintptr_t)hardware->ring, hardware->size);
@@ -74,9 +81,9 @@ static void adopt(handle agent, struct hardware_queue *hardware) {
 static status create(handle agent, uint32_t size, uint32_t type, queue_callback *callback, void *data, uint32_t scratch,
                      uint32_t lds, struct hardware_queue **created) {
     struct error_handler *handler = handler_for(callback, data);
-    status error = HSA(queue_create, agent, size, type, handler ? on_error : callback, handler ? handler : data, scratch,
-                       lds, created);
-    if (error) free(handler);
+    status error = HSA(queue_create, agent, size, type, handler ? on_error : callback, handler ? handler : data,
+                       scratch, lds, created);
+    if (error) drop_handler(handler);
     else adopt(agent, *created);
     return error;
 }
@@ -89,20 +96,22 @@ static status create_described(handle agent, struct queue_descriptor *descriptor
     if (!copies) {
         status error = HSA(amd_queue_create, agent, descriptors, count);
         LOCKED;
-        if (!error) ONCE(notice("a queue was created from a descriptor of a newer kind, so its kernels are not recorded"));
+        if (!error)
+            ONCE(notice("a queue was created from a descriptor of a newer kind, so its kernels are not recorded"));
         return error;
     }
     for (uint32_t i = 0; i < count; i++) {
         copies[i] = descriptors[i];
         copies[i].queue = NULL;
-        void *handler = copies[i].engine == ENGINE_COMPUTE ? handler_for(copies[i].callback, copies[i].callback_data) : NULL;
+        void *handler =
+            copies[i].engine == ENGINE_COMPUTE ? handler_for(copies[i].callback, copies[i].callback_data) : NULL;
         if (handler) copies[i].callback = on_error, copies[i].callback_data = handler;
     }
     status error = HSA(amd_queue_create, agent, copies, count);
     for (uint32_t i = 0; i < count; i++) {
         descriptors[i].queue = copies[i].queue;
         if (copies[i].queue && copies[i].engine == ENGINE_COMPUTE) adopt(agent, copies[i].queue);
-        else if (copies[i].callback == on_error) free(copies[i].callback_data);
+        else if (copies[i].callback == on_error) drop_handler(copies[i].callback_data);
     }
     free(copies);
     return error;
@@ -120,7 +129,7 @@ static handle forget(struct queue *queue) {
     *link = queue->next;
     handle counter = queue->counter;
     queue->hardware = NULL;
-    if (ring_discard(queue)) free(queue);
+    if (ring_discard(queue)) probe_free(queue);
     return counter;
 }
 

@@ -4,6 +4,7 @@
 #include "hsa.h"
 
 #define MARKS 1024
+#define LOOKS_OF_PATIENCE 10 /* with a reservation that stands still: about a second */
 
 /* Slots that a producer has taken and the probe has yet to read. */
 struct reservation {

@@ -18,6 +18,7 @@
 #define MOST_ARGUMENT_BYTES 16384
 #define IMAGE_START_SIZE 4096
 #define MOST_EXTRA_PAIRS 4
+#define ANY_CODE UINT64_MAX
 
 static struct table serials; /* of the code objects of modules and functions */
 
@@ -26,16 +27,32 @@ uint64_t refusals_before_load(void) {
     return code_list() ? code_list()->serial : 0;
 }
 
-void refusals_module_loaded(const void *module, uint64_t before) {
-    LOCKED;
+static uint64_t serial_loaded_since(uint64_t before) {
     const struct code *code = code_list();
-    while (code && code->loading_thread != thread_id()) code = code->next;
-    TABLE_SET(&serials, module, code && code->serial > before ? code->serial : 0);
+    while (code && code->serial > before && code->loading_thread != thread_id()) code = code->next;
+    return code && code->serial > before ? code->serial : ANY_CODE;
 }
 
-void refusals_function_found(const void *function, const void *module) {
+void refusals_module_loaded(const void *module, uint64_t before) {
     LOCKED;
-    TABLE_SET(&serials, function, TABLE_GET(&serials, module));
+    TABLE_SET(&serials, module, serial_loaded_since(before));
+}
+
+void refusals_function_found(const void *function, const void *module, uint64_t before) {
+    LOCKED;
+    uint64_t serial = table_get(&serials, (uintptr_t)module);
+    if (!serial || serial == ANY_CODE) serial = serial_loaded_since(before);
+    if (module) TABLE_SET(&serials, module, serial);
+    TABLE_SET(&serials, function, serial);
+}
+
+/* HIP crashes if it is asked the name of anything else. */
+static bool is_live_handle(const void *function) {
+    LOCKED;
+    uint64_t serial = table_get(&serials, (uintptr_t)function);
+    const struct code *code = code_list();
+    while (code && code->serial != serial) code = code->next;
+    return code || serial == ANY_CODE;
 }
 
 void refusals_after_fork(void) { serials = (struct table){0}; }
@@ -47,16 +64,14 @@ static struct module module_of(const void *address) {
     return module;
 }
 
-/* Neither call touches the error that the program will fetch. A host stub is in a library; a hipFunction_t is not. */
-static const char *name_of(const void *function, bool is_stub, int error, const void *runtime) {
+/* Neither call touches the error that the program will fetch. */
+static const char *name_of(const void *function, const void *runtime) {
     const char *library = module_of(runtime).name;
     if (!library || !function) return NULL;
-    if (is_stub) {
-        const char *(*by_stub)(const void *, void *) = find_symbol_in(library, "hipKernelNameRefByPtr");
-        return by_stub ? by_stub(function, NULL) : NULL;
-    }
-    const char *(*by_handle)(const void *) = find_symbol_in(library, "hipKernelNameRef");
-    return by_handle && error != HIP_INVALID_HANDLE ? by_handle(function) : NULL;
+    const char *(*ask)(const void *function, void *stream) =
+        find_symbol_in(library, is_live_handle(function) ? "hipKernelNameRef" : "hipKernelNameRefByPtr");
+    const char *name = ask ? ask(function, NULL) : NULL;
+    return name && *name ? name : NULL;
 }
 
 static bool same_bytes(const struct code *a, const struct code *b) {
@@ -70,11 +85,11 @@ struct source {
 
 /* Better no code object than the wrong one: its limits would explain a refusal that did not happen. */
 static struct source source_of(const char *name, const void *function, const char *stub_library) {
-    uint64_t serial = stub_library ? 0 : table_get(&serials, (uintptr_t)function);
+    uint64_t serial = stub_library ? ANY_CODE : table_get(&serials, (uintptr_t)function);
     struct source source = {NULL, -1};
     for (struct code *code = code_list(); code; code = code->next) {
         bool elsewhere = stub_library && code->library && code->library != stub_library;
-        if ((serial && code->serial != serial) || elsewhere || !code_has(code, name)) continue;
+        if ((serial && serial != ANY_CODE && code->serial != serial) || elsewhere || !code_has(code, name)) continue;
         if (!source.code) source = (struct source){code, gpu_of(code->agent)};
         else if (!same_bytes(code, source.code)) return (struct source){NULL, -1};
         else if (code->agent != source.code->agent) source.gpu = -1;
@@ -97,7 +112,8 @@ static void add_buffer(void **extra, const struct kernel *kernel) {
 
 static void add_parameters(void **parameters, const struct code *code, const char *name) {
     static uint32_t sizes[MOST_PARAMETERS];
-    size_t count = code && code->bytes ? metadata_argument_sizes(code->bytes, code->size, name, sizes, COUNT(sizes)) : 0;
+    size_t count =
+        code && code->bytes ? metadata_argument_sizes(code->bytes, code->size, name, sizes, COUNT(sizes)) : 0;
     if (!readable(parameters, count * sizeof *parameters)) return;
     event_array("parameters");
     for (size_t i = 0, total = 0; i < count; i++) {
@@ -138,10 +154,7 @@ static bool recording(void) {
 
 void refusal_of_launch(const char *call, int error, const void *runtime, struct hip_launch launch) {
     if (!recording()) return;
-    const char *stub_library = module_of(launch.function).path;
-    bool askable = stub_library || readable(launch.function, sizeof(void *));
-    const char *name = askable ? name_of(launch.function, stub_library, error, runtime) : NULL;
-    record_launch(call, error, &launch, name && *name ? name : NULL, stub_library);
+    record_launch(call, error, &launch, name_of(launch.function, runtime), module_of(launch.function).path);
 }
 
 /* A code object or a bundle says how far its headers go. Of anything else, only enough to tell what it is. */
@@ -155,7 +168,9 @@ static size_t image_start_size(const unsigned char *image) {
     memcpy(&entries, image + sizeof BUNDLE - 1, sizeof entries);
     for (; entries && readable(image + size, ENTRY_SIZE); entries--, size += ENTRY_SIZE + length) {
         memcpy(&length, image + size + ENTRY_NAME_LENGTH, sizeof length);
-        if (length > IMAGE_START_SIZE || size + length > IMAGE_START_SIZE || !readable(image + size, ENTRY_SIZE + length)) break;
+        if (length > IMAGE_START_SIZE || size + length > IMAGE_START_SIZE ||
+            !readable(image + size, ENTRY_SIZE + length))
+            break;
     }
     return size;
 }
@@ -165,7 +180,7 @@ void refusal_of_module(const char *call, int error, const char *path, const void
     if (!recording()) return;
     LOCKED;
     failed_call_begin("hip", call, error);
-    if (path) event_text("binary", realpath(path, resolved) ? resolved : path);
+    if (readable(path, 1)) event_text("binary", realpath(path, resolved) ? resolved : path);
     if (image) event_bytes("image_start", image, image_start_size(image));
     failure_end(call, error);
 }

@@ -21,6 +21,6 @@ void refusal_of_call(const char *call, int error, const char *argument, uint64_t
 /* Many modules may have a kernel of the same name, as when Triton tunes one. These tell whose a function is. */
 uint64_t refusals_before_load(void);
 void refusals_module_loaded(const void *module, uint64_t before);
-void refusals_function_found(const void *function, const void *module);
+void refusals_function_found(const void *function, const void *module, uint64_t before); /* `module` may be NULL */
 /* Needs no lock. */
 void refusals_after_fork(void);

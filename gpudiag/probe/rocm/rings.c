@@ -1,8 +1,10 @@
 #include "rings.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "../event.h"
+#include "fences.h"
 #include "gates.h"
 #include "packets.h"
 #include "progress.h"
@@ -63,8 +65,9 @@ static void read_visible(struct queue *queue, struct reservation *reservation, i
         struct submission submission = {.index = index, .thread = here ? thread_id() : reservation->thread, here};
         uint32_t first_word = LOAD(queue_slot(queue, index)->first_word);
         if (!packet_is_valid(first_word) && !announced && index >= LOAD(hardware->read_index)) break;
-        submission.packet = *queue_slot(queue, index);
         submission.packet.first_word = first_word;
+        memcpy((char *)&submission.packet + sizeof first_word, (char *)queue_slot(queue, index) + sizeof first_word,
+               sizeof(struct packet) - sizeof first_word);
         reservation->looks = 0;
         uint64_t lap = index + hardware->size;
         if (queue->reserved_end > lap && queue->reserved_end > reservation->end && LOAD(hardware->read_index) > index)
@@ -106,13 +109,28 @@ static bool have_spares(void) {
     return spare && spare->later;
 }
 
+static bool would_lap(const struct queue *queue, uint64_t count) {
+    const struct reservation *oldest = queue->reservations;
+    return oldest && oldest->thread != thread_id() && !oldest->gated && oldest->looks < LOOKS_OF_PATIENCE &&
+           queue->reserved_end + count > oldest->next + queue->hardware->size;
+}
+
+/* A thread may lose the CPU before its doorbell, for so long that the others go round the ring. Its packet must be
+ * read before they overwrite it. If it is not even written yet, they could not have used its slot anyway. */
+static struct queue *await_unread_slots(const struct hardware_queue *hardware, uint64_t count) {
+    struct queue *queue;
+    for (uint64_t pause = 0; (queue = queue_of(hardware)) && would_lap(queue, count);) {
+        ring_sweep(queue);
+        if (would_lap(queue, count)) pause = pause_with_backoff(pause);
+    }
+    return queue;
+}
+
 static uint64_t reserve(enum call call, struct hardware_queue *hardware, uint64_t count) {
     LOCKED;
     if (selectors_in_use() & CONTROLS_THAT_WAIT) gate_await_turn();
-    struct queue *queue = queue_of(hardware);
+    struct queue *queue = await_unread_slots(hardware, count);
     if (!queue || !count || (queue->reservations && !abandon_own(queue))) return CALL(call, hardware, count);
-    /* A thread may lose the CPU just before its doorbell, for so long that the others go round the ring. */
-    if (queue->reservations && queue->reserved_end - queue->reservations->next > hardware->size / 2) ring_sweep(queue);
     bool gated = gate_wanted(queue, count) && have_spares();
     uint64_t first = CALL(call, hardware, count + gated);
     adopt_unannounced(queue, first);
@@ -164,9 +182,9 @@ bool ring_discard(struct queue *queue) {
     return !queue->reservations;
 }
 
-#define RESERVE(order) \
+#define RESERVE(order)                                                                 \
     static uint64_t reserve_##order(struct hardware_queue *hardware, uint64_t count) { \
-        return reserve(CALL_queue_add_write_index_##order, hardware, count); \
+        return reserve(CALL_queue_add_write_index_##order, hardware, count);           \
     }
 RESERVE(scacq_screl)
 RESERVE(scacquire)
@@ -176,7 +194,6 @@ static void store_relaxed(handle signal, int64_t value) { store(CALL_signal_stor
 static void store_release(handle signal, int64_t value) { store(CALL_signal_store_screlease, signal, value); }
 
 void rings_attach(void) {
-    spare = NULL;
     hsa_replace(CALL_queue_add_write_index_scacq_screl, reserve_scacq_screl);
     hsa_replace(CALL_queue_add_write_index_scacquire, reserve_scacquire);
     hsa_replace(CALL_queue_add_write_index_relaxed, reserve_relaxed);

@@ -28,7 +28,9 @@ extern "C" __global__ void follow(long **holder) { **holder += table[3]; }
 extern "C" __global__ void await_host(volatile long *flag) {
     while (!*flag) __builtin_amdgcn_s_sleep(1);
 }
-extern "C" __global__ __launch_bounds__(128) void bounded(long *total, char letter, double scale) { *total = letter * scale; }
+extern "C" __global__ __launch_bounds__(128) void bounded(long *total, char letter, double scale) {
+    *total = letter * scale;
+}
 
 static long count;
 static char **words;
@@ -108,7 +110,8 @@ static void memory() {
     CHECK(hipHostRegister(own, 12288, 0));
     CHECK(hipHostGetDevicePointer(&pinned, own, 0));
     CHECK(hipGetSymbolAddress(&variable, HIP_SYMBOL(table)));
-    printf("device %p\nkept %p\nhost %p\nmanaged %p\npinned %p\nglobal %p\n", device, kept, host, managed, pinned, variable);
+    printf("device %p\nkept %p\nhost %p\nmanaged %p\npinned %p\nglobal %p\n", device, kept, host, managed, pinned,
+           variable);
     CHECK(hipFree(device));
     CHECK(hipHostFree(host));
     CHECK(hipFree(managed));
@@ -121,7 +124,6 @@ static void refuse() {
     double scale = 2.5;
     void *parameters[] = {&pointer, &letter, &scale};
     const void *kernel = (const void *)bounded;
-    errno = EDOM;
     bounded<<<3, 2048>>>(pointer, letter, scale);
     printf("%d\n", hipGetLastError());
     printf("%d\n", hipLaunchKernel(kernel, 3, 256, parameters, 0, 0));
@@ -137,6 +139,21 @@ static void refuse() {
     printf("%d\n", hipPeekAtLastError());
 }
 
+// Also runs where there is no GPU, or no code for it.
+static void misuse() {
+    void *parameters[] = {&total};
+    hipModule_t module;
+    printf("%d\n", hipLaunchKernel((const void *)twice, 1, 2048, parameters, 0, 0));
+    printf("%d\n", hipLaunchKernel((const void *)puts, 1, 1, parameters, 0, 0));
+    printf("%d\n", hipLaunchKernel(nullptr, 1, 1, nullptr, 0, 0));
+    printf("%d\n", hipLaunchKernel(calloc(1, 512), 1, 1, nullptr, 0, 0));
+    printf("%d\n", hipModuleLaunchKernel(nullptr, 1, 1, 1, 2048, 1, 1, 0, 0, nullptr, nullptr));
+    printf("%d\n", hipGraphAddKernelNode(nullptr, nullptr, nullptr, 0, nullptr));
+    printf("%d\n", hipModuleLoad(&module, "absent.hsaco"));
+    printf("%d\n", hipModuleLoadData(&module, nullptr));
+    printf("%d\n", hipGetLastError());
+}
+
 // Loads each file from a buffer that is wiped at once, launches `tagged` from it, and is refused a launch too.
 static void modules() {
     for (long round = 0; round < count; round++) {
@@ -149,7 +166,8 @@ static void modules() {
         std::fill(image.begin(), image.end(), 0);
         long values[] = {0, round, ~round * 3};
         size_t size = sizeof values;
-        void *extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, values, HIP_LAUNCH_PARAM_BUFFER_SIZE, &size, HIP_LAUNCH_PARAM_END};
+        void *extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, values, HIP_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                         HIP_LAUNCH_PARAM_END};
         CHECK(hipModuleLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, 0, nullptr, extra));
         if (!hipExtModuleLaunchKernel(function, 4096, 1, 1, 2048, 1, 1, 0, 0, nullptr, extra)) exit(4);
         CHECK(hipDeviceSynchronize());
@@ -202,6 +220,12 @@ static void pointers() {
     printf("holder %p\ntarget %p\nunrelated %p\n", holder, target, unrelated);
 }
 
+static void limit_file_size(rlim_t bytes) {
+    launch_tagged(0, -1, 0); // the virtual GPU's memory is a file too
+    rlimit limit = {bytes, bytes};
+    setrlimit(RLIMIT_FSIZE, &limit);
+}
+
 static char *guarded_page;
 static void unprotect(int, siginfo_t *info, void *) {
     sigset_t mask;
@@ -225,7 +249,15 @@ static void touch_guarded_page() {
 }
 
 extern "C" __attribute__((noinline)) void write_to(volatile long *address) { *address = 1; }
-extern "C" __attribute__((noinline)) long recurse(volatile long depth) { return depth < 0 ? 0 : recurse(depth + 1) + depth; }
+extern "C" __attribute__((noinline)) long recurse(volatile long depth) {
+    return depth < 0 ? 0 : recurse(depth + 1) + depth;
+}
+
+// Unwinding from here follows the frame pointer into unmapped memory.
+extern "C" __attribute__((noinline)) void smash() {
+    void *volatile space = alloca(count + 16);
+    asm volatile("mov $0x50, %rbp; ud2");
+}
 
 int main(int argc, char **argv) {
     std::string name = argv[1];
@@ -234,6 +266,7 @@ int main(int argc, char **argv) {
     if (name == "own-handler") install_handler(0);
     if (name == "one-shot-handler") install_handler(SA_RESETHAND);
     if (name == "crash-early") write_to((long *)0x40);
+    if (name == "misuse") return misuse(), 0;
     CHECK(hipHostMalloc(&total, sizeof *total));
     *total = 0;
     std::map<std::string, std::function<void()>> scenarios = {
@@ -247,17 +280,24 @@ int main(int argc, char **argv) {
         {"forks", forks},
         {"descriptors", descriptors},
         {"pointers", pointers},
-        {"streams", [] { add<<<1, 1, 0, new_stream()>>>(total, 1), twice<<<1, 1, 0, new_stream()>>>(total), print_total(); }},
+        {"streams",
+         [] { add<<<1, 1, 0, new_stream()>>>(total, 1), twice<<<1, 1, 0, new_stream()>>>(total), print_total(); }},
         {"await-host", [] { await_host<<<1, 1>>>(total), twice<<<1, 1>>>(total), *total = 1, print_total(); }},
-        {"hang", [] { launch_tagged(0, 0, 2), (void)hipDeviceSynchronize(), await_host<<<1, 1>>>(total), print_total(); }},
+        {"hang",
+         [] { launch_tagged(0, 0, 2), (void)hipDeviceSynchronize(), await_host<<<1, 1>>>(total), print_total(); }},
         {"bad-packet", [] { launch_tagged(0, 0, count), twice<<<1, dim3(2048, 2048, 1024)>>>(total), print_total(); }},
         {"fault", [] { arithmetic(0), print_total(), twice<<<1, 1>>>((long *)0x7000000), print_total(); }},
-        {"refusals", [] { while (count--) twice<<<1, 2048>>>(total); }},
+        {"size-limit", [] { limit_file_size(1 << 19), many(); }},
+        {"refusals",
+         [] {
+             while (count--) twice<<<1, 2048>>>(total);
+         }},
         {"own-handler", [] { touch_guarded_page(), touch_guarded_page(); }},
         {"one-shot-handler", [] { touch_guarded_page(), touch_guarded_page(); }},
         {"late-handler", [] { install_handler(0), touch_guarded_page(), arithmetic(0), print_total(); }},
         {"segfault", [] { write_to((long *)0x40); }},
         {"overflow", [] { recurse(0); }},
+        {"smashed", smash},
         {"throw", [] { throw 1; }},
         {"exit", [] { exit(count); }},
     };

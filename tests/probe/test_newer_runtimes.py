@@ -1,0 +1,107 @@
+"""ROCm 7 and 10 as their source describes them, played by programs/test_host.c."""
+
+import struct
+
+import pytest
+
+from gpudiag.capture.events import GpuException, MemoryFault, QueueError
+from gpudiag.capture.layout import AllocationKind, DispatchFlag
+from gpudiag.native import native_library
+
+both_tables = pytest.mark.parametrize("version", [7, 10])
+
+
+@pytest.fixture
+def host(run, test_host):
+    return lambda *words, **variables: run(test_host, native_library("rocm"), *words, gpu=None, **variables)
+
+
+def recorded(ran):
+    return [struct.unpack("<q", ran.process.dispatches.kernarg(each))[0] for each in ran.process.dispatches]
+
+
+def executed(ran):
+    assert ran.status == 0, ran.stderr
+    return [int(line) for line in ran.stdout.split() if line.isdigit()]
+
+
+@both_tables
+@pytest.mark.parametrize("scenario", ["batch", "extended", "direct-doorbell", "own-index", "shared-signal"])
+def test_every_packet_is_recorded_in_order(host, version, scenario):
+    ran = host(version, scenario, 300)
+    assert recorded(ran) == executed(ran) == [*range(1, 301), 0]
+    assert (ran.process.finished(), ran.notices) == ({1: 301}, [])
+
+
+@both_tables
+@pytest.mark.parametrize("scenario", ["batch", "extended", "direct-doorbell", "shared-signal"])
+def test_selectors_act_on_any_packet_of_a_batch_larger_than_the_ring(host, version, scenario):
+    skipped = [1, 16, 17, 100, 200]
+    selector = ",".join(f"#{number}" for number in skipped)
+    ran = host(version, scenario, 200, GPUDIAG_SKIP=selector, GPUDIAG_SERIALIZE="#2,#15-18,#64,#200")
+    assert executed(ran) == [*(tag for tag in range(1, 201) if tag not in skipped), 0]
+    assert [each.number for each in ran.process.dispatches if each.has(DispatchFlag.SERIALIZED)] == [
+        2,
+        15,
+        16,
+        17,
+        18,
+        64,
+        200,
+    ]
+    assert ran.stdout.count("dependency") == (len(skipped) if scenario == "extended" else 0)
+    assert ran.notices == []
+
+
+@both_tables
+def test_stopping_in_the_middle_of_a_batch(host, version):
+    assert executed(host(version, "batch", 40, GPUDIAG_STOP_AFTER="#21")) == list(range(1, 22))
+
+
+def test_an_extended_dispatch_has_its_grid_worked_out(host):
+    dispatch = host(10, "extended", 1).process.dispatches[0]
+    assert (dispatch.grid, dispatch.workgroup, dispatch.setup) == ((5 * 2 * 64, 3 * 2, 1), (64, 2, 1), 2)
+
+
+def test_packets_consumed_before_their_doorbell_are_recorded_and_can_still_be_skipped(host):
+    ran = host(10, "slow-doorbell", 20)
+    assert recorded(ran) == [*range(1, 21), 0]
+    assert ran.launches(DispatchFlag.CONSUMED_EARLY)
+    assert executed(host(10, "slow-doorbell", 20, GPUDIAG_SKIP="work#2-19")) == [1, 20, 0]
+
+
+def test_a_packet_that_no_gate_can_hide_is_left_alone_and_the_user_told(host):
+    ran = host(7, "own-index", 3, GPUDIAG_SKIP="#2")
+    assert (executed(ran), ran.launches(DispatchFlag.SKIPPED)) == ([1, 2, 3, 0], [])
+    assert ["could not be skipped" in text for text in ran.notices] == [True]
+
+
+def test_a_producer_that_waits_for_a_held_packet_is_not_left_hanging(host):
+    assert executed(host(7, "one-by-one", 3, GPUDIAG_SKIP="#1")) == [2, 3, 0]
+
+
+@both_tables
+def test_errors_are_recorded_and_passed_on_where_nothing_aborts(host, version):
+    ran = host(version, "errors", REFUSE=1)
+    error, fault, reset = [
+        each for each in ran.process.failures if isinstance(each, QueueError | MemoryFault | GpuException)
+    ]
+    assert (ran.status, ran.stdout.splitlines()[1:]) == (0, ["callback 0x1001 mine", "claimed 0"])
+    assert (error.dispatches, recorded(ran)) == (2, [1, 666])
+    assert (fault.address, fault.reason, reset.cause) == (0x7000, 1, 2)
+
+
+def test_mappings_and_shared_memory(host):
+    allocations = [each for each in host(10, "mappings").process.allocations if each.kind != AllocationKind.CODE]
+    assert [(each.kind, each.address, each.size, each.gpu, bool(each.freed_time)) for each in allocations] == [
+        (AllocationKind.MAPPED, 0x8000000, 0x2000, 0, True),
+        (AllocationKind.MAPPED, 0x8002000, 0x2000, 0, True),
+        (AllocationKind.MAPPED, 0x8004000, 0x2000, 0, False),
+        (AllocationKind.IPC, 0x9000000, 500, -1, True),
+    ]
+
+
+def test_a_table_of_an_unknown_kind_is_left_alone(host):
+    ran = host(99, "batch", 3)
+    assert (executed(ran), ran.process.header.attached, ran.process.header.dispatches) == ([1, 2, 3, 0], 0, 0)
+    assert ["newer kind" in text for text in ran.notices] == [True]
