@@ -110,8 +110,8 @@ def _from_site(
         name, size = ("LDS", dispatch.lds) if site.space == "lds" else ("scratch", dispatch.scratch)
         summary = f"The access is at byte {fault.address:,} of {name}, and the launch has {size:,} bytes."
         return fields | {"summary": summary, "next_step": f"Check the index into the {name} array.", "evidence": facts}
-    hits = matcher.hits(dispatch)
-    if hits and hits[0].match.relation < Relation.FAR:
+    hits = [hit for hit in matcher.hits(dispatch) if site.argument in (None, hit.offset)]
+    if hits and (hits[0].match.relation < Relation.FAR or site.argument is not None):
         return fields | _described(hits[0], matcher) | {"evidence": facts}
     return fields | _unmatched(evidence, fault) | {"evidence": facts}
 
@@ -124,7 +124,7 @@ def _from_page(evidence: Evidence, fault: MemoryFault, matcher: _Matcher) -> dic
     if late and (not running or late[0].match.relation < min(Relation.NEAR, hits[0].match.relation if hits else 9)):
         hits = late
         facts.append("The dispatch had signalled its end before the fault was reported.")
-    best = [Suspect(hit.dispatch, "") for hit in hits] or [Suspect(dispatch, "in flight") for dispatch in running]
+    best = [Suspect(hit.dispatch, "", hit.match.distance) for hit in hits] or [Suspect(dispatch, "in flight") for dispatch in running]
     numbers = {suspect.dispatch.number for suspect in best}
     others = [Suspect(dispatch, "in flight") for dispatch in running if dispatch.number not in numbers]
     proved = len(running) == 1 and is_fenced(running[0]) and not others and (bool(hits) or not late)
@@ -133,7 +133,8 @@ def _from_page(evidence: Evidence, fault: MemoryFault, matcher: _Matcher) -> dic
         launch.reason = hit.match.what.format(matcher.argument_name(hit))
     fields |= _described(hits[0], matcher) if hits else _unmatched(evidence, fault)
     if hits and "dispatch" not in fields:
-        fields["summary"] = f"The faulting page fits a pointer of {counted(len(hits), 'dispatch', 'dispatches')}."
+        sharers = counted(len(hits), "dispatch", "dispatches")
+        fields["summary"] = sentence(f"{hits[0].match.what.format('a pointer')}; {sharers} fit that")
     elif hits and hits[0].match.relation == Relation.NEAR:
         facts += _other_buffers(hits[0], matcher)
     facts.append(_what_was_running(running, proved))
@@ -177,7 +178,7 @@ def _other_buffers(first: _Hit, matcher: _Matcher) -> list[str]:
     ]
     if not rivals:
         return []
-    return [f"That is the nearest buffer; an overrun of {' or '.join(rivals[:3])} could also have reached the page."]
+    return [f"An overrun of {' or '.join(rivals[:3])} could also have reached the page."]
 
 
 def _unmatched(evidence: Evidence, fault: MemoryFault) -> dict[str, Any]:

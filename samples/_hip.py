@@ -20,9 +20,18 @@ from gpudiag.virtual.runtime import sample_environment
 
 Shape = int | tuple[int, ...]
 
-# hip-python reads this at its first call. ROCm 5.2 has no hiprtc, so there it gets a newer runtime.
-if _rocm := sample_environment(os.environ).get("ROCM_PATH"):
-    os.environ["ROCM_PATH"] = _rocm
+
+def _choose_runtime() -> None:
+    """ROCm 5.2 has no hiprtc, so there samples get a newer runtime. hip-python reads ROCM_PATH at its first call."""
+    environment = sample_environment(os.environ)
+    if environment == dict(os.environ):
+        return
+    if "/libstdc++" in Path("/proc/self/maps").read_text("latin-1"):  # numpy loads one that may be too old for it
+        os.execve(sys.executable, sys.orig_argv, environment)
+    os.environ["ROCM_PATH"] = environment["ROCM_PATH"]
+
+
+_choose_runtime()
 
 
 class HipError(RuntimeError):

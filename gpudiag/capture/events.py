@@ -66,6 +66,13 @@ class KernelSymbol(Event, kw_only=True, tag="kernel"):
     lds: int = 0
 
 
+class ArgumentBuffer(Event, kw_only=True, tag="argument_buffer"):
+    """The size that a caller gave for a kernel's packed arguments, at the first launch with that size."""
+
+    kernel: int
+    size: int
+
+
 class Stack(Event, kw_only=True, tag="stack"):
     """Innermost frame first, without the probe's own."""
 
@@ -83,12 +90,6 @@ class Matched(Event, kw_only=True, tag="matched"):
 
 class Notice(Event, kw_only=True, tag="notice"):
     """Something that the probe could not do, in words for the user."""
-
-    text: str
-
-
-class VirtualStop(Event, kw_only=True, tag="virtual_stop"):
-    """The virtual GPU gave up. What the process does after this says nothing about the program."""
 
     text: str
 
@@ -116,6 +117,7 @@ class FaultSite(Struct, kw_only=True, omit_defaults=True):
     size: int = 0
     write: bool = False
     space: Literal["global", "lds", "scratch"] = "global"
+    argument: int | None = None  # the offset of the pointer that the address was shown to come from
 
 
 class MemoryFault(Failure, kw_only=True, tag="memory_fault"):
@@ -164,4 +166,5 @@ class HostSignal(Failure, kw_only=True, tag="signal"):
 
 GpuError = QueueError | MemoryFault | GpuException
 AnyFailure = GpuError | FailedCall | HostSignal
-AnyEvent = Identity | Gpu | Library | LoadedCode | KernelSymbol | Stack | Matched | Notice | VirtualStop | AnyFailure
+_Description = Identity | Gpu | Library | LoadedCode | KernelSymbol | ArgumentBuffer | Stack
+AnyEvent = _Description | Matched | Notice | AnyFailure

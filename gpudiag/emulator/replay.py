@@ -22,6 +22,7 @@ from gpudiag.emulator.replay_memory import (
     UnknownContents,
     code_regions,
 )
+from gpudiag.emulator.replay_origin import origin_of
 from gpudiag.errors import GpudiagError
 
 Progress = Callable[[int, int, int], None]  # the dispatch's number, work-groups done, and work-groups in all
@@ -31,10 +32,11 @@ _LARGEST_SCRATCH = 1 << 18
 
 
 class Outcome(NamedTuple):
-    """Both are None where the kernel ran to its end."""
+    """Empty where the kernel ran to its end."""
 
     stop: Stop | None = None
     stalled_at: int | None = None  # a program counter
+    argument: int | None = None  # the offset of the pointer behind a faulting address
 
 
 class Replay:
@@ -101,7 +103,12 @@ class Replay:
                 return Outcome(run.undecided) if run.undecided else Outcome(stalled_at=run.where())
         if run.stop and run.stop.kind == "unsupported":
             raise GpudiagError(str(run.stop))
-        return Outcome(run.stop)
+        if run.stop is None:
+            return Outcome()
+        buffers.tracked = True  # the fault does not depend on what was not saved, so any contents will do
+        return Outcome(
+            run.stop, argument=origin_of(run.stop, run.memory, packet, PACKET, self._processor, self._kernarg)
+        )
 
     def _packet(self) -> bytes:
         dispatch, descriptor = self.dispatch, self.load_base + self.code.descriptor_address(self._kernel)

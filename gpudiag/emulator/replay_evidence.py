@@ -19,7 +19,9 @@ def loaded_code(process: Process, dispatch: Dispatch) -> LoadedCode | None:
     return min(loads, key=lambda load: abs(load.time - kernel.time) if kernel else 0, default=None)
 
 
-def fault_event(stop: Stop, process: Process, dispatch: Dispatch, time: int, dispatches: int) -> MemoryFault:
+def fault_event(
+    stop: Stop, process: Process, dispatch: Dispatch, time: int, dispatches: int, argument: int | None
+) -> MemoryFault:
     load, queue = loaded_code(process, dispatch), process.queues.get(dispatch.queue)
     site = FaultSite(
         dispatch=dispatch.number,
@@ -31,6 +33,7 @@ def fault_event(stop: Stop, process: Process, dispatch: Dispatch, time: int, dis
         size=stop.size,
         write=stop.write,
         space=_SPACES.get(stop.kind, "global"),
+        argument=argument,
     )
     return MemoryFault(
         time=time, dispatches=dispatches, address=stop.address, gpu=queue.gpu if queue else -1, site=site

@@ -120,7 +120,7 @@ class _Trial:
             outcome = later if later.stop and self._matches(later.stop) else first
         verdict = self._verdict(outcome)
         if first.stop and outcome is not first:
-            earlier = self._explain(first.stop)
+            earlier = self._explain(first.stop, first.argument)
             place = earlier.source or f"{earlier.instruction:#x}"
             verdict.evidence.append(
                 f"The first bad access, which hardware let through, is at {place}. {earlier.summary}"
@@ -153,7 +153,7 @@ class _Trial:
             return self._finished()
         if stop.kind in _UNDECIDED:
             return self._undecided(stop)
-        verdict = self._excepted(stop) if stop.kind in _EXCEPTIONS else self._explain(stop)
+        verdict = self._excepted(stop) if stop.kind in _EXCEPTIONS else self._explain(stop, outcome.argument)
         verdict.confidence, comparison = self._compare(stop)
         verdict.evidence.append(comparison)
         return verdict
@@ -165,13 +165,10 @@ class _Trial:
             return "unknown", "The recorded run did not fail here, and the capture may lack some of its allocations."
         return "likely", "The recorded run did not fail here; hardware reports only some bad accesses."
 
-    def _explain(self, stop: Stop) -> Verdict:
-        dispatch = self._dispatch
-        verdict = explain_fault(
-            self._evidence, fault_event(stop, self._evidence.process, dispatch, dispatch.time, dispatch.number)
-        )
-        verdict.time = self._recorded.time
-        return verdict
+    def _explain(self, stop: Stop, argument: int | None) -> Verdict:
+        time = self._recorded.time if self._matches(stop) else self._dispatch.time
+        event = fault_event(stop, self._evidence.process, self._dispatch, time, self._dispatch.number, argument)
+        return explain_fault(self._evidence, event)
 
     def _excepted(self, stop: Stop) -> Verdict:
         status, words = _EXCEPTIONS[stop.kind]

@@ -85,11 +85,6 @@ class Driver:
         """Ends one process for a gap in gpudiag, with no error that the runtime could take for the kernel's."""
         print(reason, flush=True)
         self._processes[pid].abandoned = True
-        if self._capture:
-            from gpudiag.virtual.recording import Recording
-
-            with contextlib.suppress(GpudiagError, OSError):
-                Recording(pid, self._capture).add_stop(reason)
         with contextlib.suppress(OSError):
             self._lifelines[pid].send(reason.encode()[:1000])
 

@@ -48,7 +48,7 @@ class Executor:
         if stop.kind not in (*_QUEUE_ERRORS, "memory-fault", "lds-overrun"):
             return GpudiagError(str(stop), "add `,execute=no` to the virtual GPU to check launches only")
         if self._recording and stop.size:
-            self._recording.add_fault(stop, submission)
+            self._recording.add_fault(stop, submission, self._memories[device], device.settings.target)
         if stop.kind in _QUEUE_ERRORS:
             return QueueError(_QUEUE_ERRORS[stop.kind])
         if stop.kind == "lds-overrun":  # hardware would go on; memcheck ends the program as any other fault does

@@ -2,18 +2,16 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpudiag.capture.allocations import Allocations
 from gpudiag.capture.directory import Capture
-from gpudiag.capture.events import VirtualStop
 from gpudiag.capture.process import Process
+from gpudiag.emulator import Memory, Stop
+from gpudiag.emulator.replay_evidence import fault_event
+from gpudiag.emulator.replay_origin import origin_of
 from gpudiag.errors import GpudiagError
 from gpudiag.virtual.device import Submission
 from gpudiag.virtual.memory import Region
-
-if TYPE_CHECKING:
-    from gpudiag.emulator import Stop
 
 
 class Recording:
@@ -37,19 +35,14 @@ class Recording:
         found = self._allocations.overlapping(region.address, region.address + region.size)
         return [(allocation.address, allocation.end) for allocation in found if allocation.time >= region.created]
 
-    def add_fault(self, stop: "Stop", submission: Submission) -> None:
-        from gpudiag.emulator.replay_evidence import fault_event
-
+    def add_fault(self, stop: Stop, submission: Submission, memory: Memory, processor: str) -> None:
         capture, process = self._open()
         queues = [queue.id for queue in process.queues.values() if queue.address == submission.ring_address]
         recorded = process.dispatches.backwards(queue=max(queues, default=-1))
         if dispatch := next((each for each in recorded if each.packet_index == submission.index), None):
-            event = fault_event(stop, process, dispatch, time.monotonic_ns(), process.header.dispatches)
-            capture.add_event(process, event)
-
-    def add_stop(self, reason: str) -> None:
-        capture, process = self._open()
-        capture.add_event(process, VirtualStop(time=time.monotonic_ns(), text=reason))
+            now, kernarg = time.monotonic_ns(), process.dispatches.kernarg(dispatch)
+            argument = origin_of(stop, memory, submission.packet, submission.packet_address, processor, kernarg)
+            capture.add_event(process, fault_event(stop, process, dispatch, now, process.header.dispatches, argument))
 
     def _open(self) -> tuple[Capture, Process]:
         capture = Capture(self._directory)

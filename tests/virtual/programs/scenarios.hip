@@ -171,6 +171,7 @@ SCENARIO(shares_memory) {
     if (pipe(ends)) exit(1);
     if (!fork()) {
         int* shared;
+        close(ends[1]);
         if (read(ends[0], &handle, sizeof handle) != sizeof handle) exit(1);
         // hipIpcMemLazyEnablePeerAccess is 0 in HIP 5, and 1 in HIP 6.
         if (hipIpcOpenMemHandle((void**)&shared, handle, 0)) CHECK(hipIpcOpenMemHandle((void**)&shared, handle, 1));
@@ -179,7 +180,7 @@ SCENARIO(shares_memory) {
         CHECK(hipIpcCloseMemHandle(shared));
         exit(0);
     }
-    int* data = zeros(64);
+    int* data = zeros(1024);
     CHECK(hipIpcGetMemHandle(&handle, data));
     if (write(ends[1], &handle, sizeof handle) != sizeof handle) exit(1);
     wait(nullptr);
@@ -256,6 +257,12 @@ SCENARIO(stores_at) {
     store<<<1, 64>>>(buffers[1], number);
     count_up<<<1, 64>>>(buffers[0], 64);
     print_sum(buffers[1], 1024);
+}
+
+SCENARIO(runs_away) {
+    int* data = zeros(1000);
+    count_up<<<1 << 16, 256>>>(data, 1 << 24);
+    print_sum(data, 1000);
 }
 
 SCENARIO(stores_past_odd_size) {

@@ -1,0 +1,68 @@
+"""The driver, its parent and the workload never outlive one another by spinning."""
+
+import os
+import select
+import signal
+import stat
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from gpudiag.analyzers.diagnosis import diagnose
+from gpudiag.virtual.gpu import VirtualGpu
+from gpudiag.virtual.settings import VirtualSettings
+
+PARENT = """
+import os, subprocess, sys
+from gpudiag.virtual.gpu import VirtualGpu, VirtualSettings
+with VirtualGpu(VirtualSettings()) as gpu:
+    print(gpu.pid, flush=True)
+    subprocess.call(sys.argv[1:], env=gpu.environment(os.environ))
+"""
+
+
+def test_a_hung_workload_ends_when_the_driver_dies(scenarios):
+    with VirtualGpu(VirtualSettings()) as gpu:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        workload = subprocess.Popen(scenarios.command("spins 0"), env=gpu.environment(os.environ), **pipes)
+        assert workload.stdout.readline() == "launched\n"
+        assert gpu.failure is None
+        os.kill(gpu.pid, signal.SIGKILL)
+        assert "the virtual GPU has stopped" in workload.communicate(timeout=60)[1]
+        assert workload.returncode == 125
+        os.waitid(os.P_PID, gpu.pid, os.WEXITED | os.WNOWAIT)
+    assert "ended unexpectedly" in gpu.failure
+
+
+def test_killing_the_parent_ends_everything_and_leaves_no_files(scenarios, tmp_path):
+    command = [sys.executable, "-c", PARENT, *scenarios.command("spins 0")]
+    parent = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, "TMPDIR": str(tmp_path)})
+    driver = os.pidfd_open(int(parent.stdout.readline()))
+    assert parent.stdout.readline() == "launched\n"
+    parent.kill()
+    parent.communicate(timeout=60)  # the workload holds the pipe until it ends
+    assert select.select([driver], [], [], 60)[0]
+    os.close(driver)
+    assert not list(tmp_path.glob("gpudiag*"))
+
+
+def test_the_directory_is_private_and_may_have_any_name(scenarios, tmp_path, monkeypatch):
+    awkward = tmp_path / ("a long name: " * 12)
+    awkward.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(awkward))
+    with VirtualGpu(VirtualSettings(execute=False)) as gpu:
+        environment = gpu.environment({**os.environ, "LD_PRELOAD": "libm.so.6"})
+        assert environment["LD_PRELOAD"].startswith("libm.so.6:")
+        assert stat.S_IMODE(Path(environment["GPUDIAG_VIRTUAL_GPU"]).stat().st_mode) == 0o700
+        assert subprocess.check_output(scenarios.command("many_launches 1"), env=environment, timeout=60) == b"done\n"
+    assert not list(awkward.iterdir())
+
+
+def test_an_unsupported_instruction_blames_gpudiag(scenarios, tmp_path):
+    recording = scenarios.record("stops 2", tmp_path)
+    verdict = diagnose(recording.capture)
+    assert recording.status == 125
+    assert "`s_sethalt 0`; this is a gap in gpudiag" in recording.capture.output
+    assert not verdict.failed
+    assert verdict.kind != "none"
