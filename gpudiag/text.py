@@ -46,3 +46,10 @@ def listed(items: list[str]) -> str:
 def as_text(word: str) -> str:
     """A command word or a path as valid Unicode, which JSON needs: other bytes become U+FFFD."""
     return os.fsencode(word).decode(errors="replace")
+
+
+def rough_time(seconds: float) -> str:
+    """`4 s`, `12 min`, `2.5 h`."""
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -64,6 +64,8 @@ class Bisection(Struct, kw_only=True):
     command: list[str]
     capture: str = ""  # empty if no run failed
     check: str | None = None
+    switches: list[Setting] = []
+    wanted: list[Question] = []
     run_options: list[str] = []  # what `gpudiag run` needs to repeat a trial
     fingerprint: str = ""  # of the command and its files: trials are reused only while it stays the same
     failure: str = ""

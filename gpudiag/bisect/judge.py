@@ -1,6 +1,6 @@
 """Decides what a trial does by repeating it as often as the failure rate demands.
 
-One run that fails the same way settles a trial as bad. Passing runs may be luck, and are counted until that is unlikely.
+One run that fails the same way settles a trial as bad. Passing may be luck, so passes count until that is unlikely.
 """
 
 from collections import defaultdict
@@ -16,6 +16,7 @@ from gpudiag.text import counted
 # answer. A search may put up three answers before one stands, and must be wrong less than once in a hundred.
 STEP = 0.125
 SURE = 0.003
+RISKS = (STEP, STEP / 6, SURE)  # for the steps of each attempt at an answer
 ATTEMPTS = 20
 _CONTROL_FAILURES = 3
 _MOST_REPEATS = 300
@@ -38,7 +39,7 @@ class Tally(Struct):
     bad: int = 0
     good: int = 0
     inconclusive: int = 0
-    last: Observation = Observation()  # the last bad one, if there is any
+    last: Observation = Observation()  # a bad one if there is any, or else another failure
 
     @property
     def runs(self) -> int:
@@ -81,7 +82,7 @@ class Judge:
             self.rate = bad + 1, good + (0 if tally.bad else tally.good)
         elif outcome == "good" and tally.bad:
             self.rate = bad, good + 1
-        if outcome == "bad" or not tally.bad:
+        if outcome == "bad" or not (tally.bad or tally.last.failure):
             tally.last = observation
         setattr(tally, outcome, getattr(tally, outcome) + 1)
 

@@ -1,5 +1,6 @@
 """One run of the workload: what is changed in it, what was seen, and whether that is the failure being looked for."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Literal
 
@@ -11,8 +12,10 @@ from gpudiag.text import counted
 
 Outcome = Literal["good", "bad", "inconclusive"]
 ENDLESS = 1 << 63
-WRONG_RESULT = "wrong-result"
+WRONG_RESULT = "wrong-result"  # the check failed, and the GPU reported nothing
+OFF_THE_GPU = ("exit", "timeout")  # the kinds of failure that nothing on the GPU explains
 _LONGEST_LABEL = 2
+_NOT_LITERAL = re.compile(r"[^A-Za-z0-9_.$]")
 
 
 class Term(Struct, frozen=True, order=True, omit_defaults=True):
@@ -25,7 +28,7 @@ class Term(Struct, frozen=True, order=True, omit_defaults=True):
     rank: int = -1
 
     def __str__(self) -> str:
-        glob = "".join("?" if character in "*?[]\\,#/:@ " else character for character in self.symbol)
+        glob = _NOT_LITERAL.sub("?", self.symbol)
         return self._spelled(f"{glob}/{self.code}" if self.code else glob)
 
     @property
@@ -35,7 +38,12 @@ class Term(Struct, frozen=True, order=True, omit_defaults=True):
     @property
     def kernel(self) -> "Term":
         """Every launch, on every rank."""
-        return Term(self.symbol, self.code)
+        return Term(self.symbol, self.code) if self.symbol else self
+
+    @property
+    def onward(self) -> "Term":
+        """This launch and the kernel's later ones."""
+        return self.launches(self.first, ENDLESS) if self.symbol else self
 
     def launches(self, first: int, last: int | None = None) -> "Term":
         return replace(self, first=first, last=first if last is None else last)
@@ -93,8 +101,8 @@ class Trial(Struct, frozen=True):
     def label(self) -> str:
         parts = [
             _listed("set", [str(setting) for setting in self.settings], "variable"),
-            _listed("skip", [term.label for term in self.skip], "selection"),
-            _listed("serialise", [term.label for term in self.serialize], "selection"),
+            _listed("skip", [term.label for term in self.skip], "kernel"),
+            _listed("serialise", [term.label for term in self.serialize], "kernel"),
             _listed("stop after", [term.label for term in self.stop[:1]], ""),
         ]
         return "; ".join(filter(None, parts)) or "as it is"
@@ -107,7 +115,7 @@ def _listed(verb: str, names: list[str], noun: str) -> str:
 class Failure(Struct, frozen=True, omit_defaults=True):
     """How a run failed."""
 
-    kind: str  # a verdict's kind, WRONG_RESULT, or "exit" for a status that nothing on the GPU explains
+    kind: str  # a verdict's kind, WRONG_RESULT, or one of OFF_THE_GPU
     status: str = ""
     call: str = ""
     symbols: frozenset[str] = frozenset()  # the kernels that could be at fault; empty if unknown

@@ -1,0 +1,168 @@
+"""Which dispatch fails, and which others do once it is out of the way."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from gpudiag.bisect.case import Case, Subject, culprit_of
+from gpudiag.bisect.history import Finding
+from gpudiag.bisect.judge import RISKS, STEP, SURE
+from gpudiag.bisect.searches import first_true
+from gpudiag.bisect.trial import OFF_THE_GPU, WRONG_RESULT, Observation, Term, Trial
+from gpudiag.text import counted, listed
+
+
+def find_dispatch(case: Case) -> Finding:
+    """Makes the suspects run one at a time, so that the failure shows which it is; then does the same to all."""
+    subject, judge = case.subject, case.judge
+    if subject.failure.proved and not subject.suspects:
+        return _refused(case, subject.failure.proved)
+    suspects = [launch for position in subject.suspects if case.may_touch(launch := subject.launches[position])]
+    narrow = case.ending_at(case.last_suspect).serializing(suspects)
+    wide = case.undisturbed.serializing(case.everything())
+    hidden = False
+    for trial in [narrow] * bool(suspects) + [wide]:
+        if judge.outcome(trial) == "good" and trial == wide:
+            case.require_failure(case.undisturbed)
+            hidden = judge.confirm(wide, case.undisturbed).outcome == "good"
+        seen = judge.tallies[trial]
+        if seen.bad and seen.last.failure and seen.last.failure.proved:
+            return _seen_alone(case, seen.last.failure.proved, trial)
+    failing = next((trial for trial in (wide, narrow) if judge.tallies[trial].bad), None)
+    if failing and case.may_stop and case.may_skip and subject.launches:
+        return _by_stopping(case, failing)
+    if subject.failure.proved:
+        case.require_failure(failing or case.undisturbed)
+        return _seen_alone(case, subject.failure.proved, failing or case.undisturbed, raced=not failing)
+    return _unknown("it does not fail when dispatches run one at a time" if hidden else "no run singled one out")
+
+
+def _unknown(reason: str) -> Finding:
+    return Finding(question="dispatch", answer=f"Unknown: {reason}.")
+
+
+def _named(case: Case, launch: Term, answer: str) -> Finding:
+    case.culprit = launch
+    # A kernel that fails at its first launch has never been seen to work.
+    selector = launch.onward if launch.first == 1 else launch
+    return Finding(question="dispatch", answer=answer, culprits=[culprit_of(selector, "fails")])
+
+
+def _fails(launch: Term) -> str:
+    rank = f" on rank {launch.rank}" if launch.rank >= 0 else ""
+    what = f"Launch {launch.first:,} of {launch.kernel.label}" if launch.symbol else f"Dispatch {launch.first:,}"
+    return f"{what} fails{rank}."
+
+
+def _refused(case: Case, kernel: Term) -> Finding:
+    case.require_failure(case.base)
+    finding = _named(case, kernel, f"The runtime refuses to launch {kernel.label}.")
+    finding.proved, finding.reproduce = True, case.spell(case.base)
+    finding.evidence = ["A refused launch never becomes a dispatch, so it cannot be skipped."]
+    return finding
+
+
+def _seen_alone(case: Case, launch: Term, failing: Trial, raced: bool = False) -> Finding:
+    """The run itself proves the launch. The control shows that nothing else fails this way up to there."""
+    judge = case.judge
+    judge.expected = replace(judge.expected, symbols=frozenset({launch.symbol} - {""}))
+    finding = _named(case, launch, _fails(launch))
+    finding.proved, finding.reproduce = True, case.spell(failing)
+    finding.evidence = ["The recorded run shows it." if raced else "It failed with nothing else running."]
+    case.shortest = None if raced else failing
+    if not case.may_skip or not case.may_touch(launch):
+        return finding
+    # A flaky failure need not pick the same launch next time, nor the same rank.
+    for skipped in dict.fromkeys([launch.kernel] if judge.flaky else [launch.onward, launch.kernel]):
+        trial = (failing if raced else failing.stopping([launch] if case.may_stop else [])).skipping([skipped])
+        outcome = judge.outcome(trial, SURE if judge.flaky else STEP)
+        if outcome == "good":
+            finding.evidence.append(f"With {skipped.label} skipped, it {judge.contrast(trial, failing)}.")
+            finding.avoid = case.spell(case.base.skipping([skipped]))
+        if outcome != "bad":
+            return finding
+    finding.evidence.append("With that kernel skipped it still fails this way, so something else fails too.")
+    return finding
+
+
+def _by_stopping(case: Case, failing: Trial) -> Finding:
+    """No run proves a dispatch, as when faults arrive late: look for the shortest run that fails."""
+    launches, judge = case.subject.launches, case.judge
+    guess = next(iter(case.subject.suspects), len(launches) - 1)
+    for risk in RISKS:
+
+        def fails(positions: list[int], risk: float = risk) -> list[bool]:
+            trials = [failing.stopping([launches[position]]) for position in positions]
+            return [outcome == "bad" for outcome in judge.outcomes(trials, risk)]
+
+        position = first_true(len(launches), fails, guess, judge.jobs)
+        if position == len(launches) or not case.may_touch(launch := launches[position]):
+            continue
+        shortest = failing.stopping([launch])
+        # Running on gives a late fault of some earlier dispatch its time to arrive.
+        for control in (failing, shortest):
+            confirmation = judge.confirm(control.skipping([launch.onward]), control)
+            if confirmation.outcome != "inconclusive":
+                break
+        if confirmation.outcome == "good":
+            finding, case.shortest = _named(case, launch, _fails(launch)), shortest
+            finding.confidence = confirmation.confidence
+            finding.evidence = [
+                "A run that ends there fails, and one that ends a dispatch earlier does not.",
+                f"With {launch.onward.label} skipped, it {confirmation.evidence}.",
+            ]
+            finding.reproduce, finding.avoid = case.spell(shortest), case.spell(case.base.skipping([launch.onward]))
+            return finding
+    return _unknown("skipping no single kernel was shown to cure it")
+
+
+def find_others(case: Case, subject_of: Callable[[Observation], Subject]) -> Iterator[Finding]:
+    """Skips each kernel that fails, and runs to the end again. Yields the answer so far after each one found."""
+    finding = Finding(question="others", answer="No other kernel fails.", proved=True)
+    found = list(case.subject.refused)
+    while (culprit := case.culprit) and case.subject.suspects and case.may_touch(culprit):
+        trial = case.base.skipping([replace(culprit.onward, rank=-1)])
+        if trial == case.base:
+            break
+        case.judge.outcome(trial, SURE if case.judge.flaky else STEP)
+        tally = case.judge.tallies[trial]
+        failure = tally.last.failure
+        if tally.last.problem:
+            finding.evidence.append(f"The next run was inconclusive: {tally.last.problem}.")
+            break
+        if not failure or failure.kind in (*OFF_THE_GPU, WRONG_RESULT):
+            ending = f" It still ended in {failure}, as skipped kernels may well make it." if failure else ""
+            runs = counted(tally.runs, "run")
+            finding.evidence.append(f"With {_skipped(trial)} skipped, {runs} had no GPU error.{ending}")
+            finding.avoid = case.spell(trial)
+            break
+        case = replace(case, subject=subject_of(tally.last), base=trial, culprit=None, shortest=None)
+        case.judge = case.judge.another(case.subject.failure)
+        case.judge.note(trial, tally.last)
+        next_one = find_dispatch(case) if case.subject.suspects or failure.proved else None
+        if not next_one or not case.culprit:
+            finding.evidence.append(f"With {_skipped(trial)} skipped, it ends in {failure}, with no kernel to name.")
+            break
+        found += [replace(case.culprit.onward, rank=-1), *case.subject.refused]
+        finding.proved &= next_one.proved
+        if next_one.confidence:
+            finding.confidence = (finding.confidence or 1) * next_one.confidence
+        finding.evidence.append(f"{case.culprit.kernel.label}: {case.subject.summary or failure}")
+        if not case.subject.invalid:
+            finding.evidence.append("That may only follow from the garbage that skipped kernels leave.")
+        yield _with_culprits(finding, found)
+    if not found and finding.avoid is None:
+        finding.answer = "Unknown: the run could not be taken past the first failure."
+    yield _with_culprits(finding, found)
+
+
+def _skipped(trial: Trial) -> str:
+    return trial.skip[0].label if len(trial.skip) == 1 else counted(len(trial.skip), "kernel")
+
+
+def _with_culprits(finding: Finding, found: list[Term]) -> Finding:
+    if not found:
+        return replace(finding, proved=False)
+    names = list(dict.fromkeys(term.kernel.label for term in found))
+    answer = f"{listed(names)} {'fails' if len(names) == 1 else 'fail'} too."
+    return replace(finding, answer=answer, culprits=[culprit_of(term, "also-fails") for term in dict.fromkeys(found)])

@@ -1,0 +1,88 @@
+"""Which kernels the failure cannot do without: the producers behind a fault, or what spoils a result."""
+
+from collections.abc import Callable
+
+from gpudiag.bisect.case import Case, culprit_of
+from gpudiag.bisect.cures import first_cure, launches_of
+from gpudiag.bisect.history import Finding
+from gpudiag.bisect.searches import minimal
+from gpudiag.bisect.trial import Term, Trial
+from gpudiag.text import counted, listed
+
+_MOST_LAUNCHES_TRIED_ALONE = 64
+
+
+def find_producers(case: Case, culprit: Term, failing: Trial) -> Finding:
+    related = case.skippable(case.subject.related(culprit))
+    earlier = [term.kernel for term in related if term.kernel != culprit.kernel]
+    if culprit.symbol and culprit.first > 1:  # it may feed itself
+        earlier.insert(min(1, len(earlier)), culprit.kernel.launches(1, culprit.first - 1))
+    if not earlier:
+        return Finding(question="kernels", answer="None: no kernel that may be skipped runs before it.")
+    shortest = case.ending_at(culprit)
+    return _needed(
+        case, earlier, shortest if not case.judge.flaky and case.judge.outcome(shortest) == "bad" else failing
+    )
+
+
+def find_spoilers(case: Case) -> Finding:
+    """A check that looks for a symptom passes with nothing run. One that wants the right answer does not."""
+    judge, control = case.judge, case.base
+    related = case.skippable(case.subject.related(None))
+    kernels = [term.kernel for term in related]
+    case.require_failure(control)
+    if len(kernels) > 1 and judge.outcome(control.skipping(kernels)) == "good":
+        return _needed(case, kernels, control)
+    cure = first_cure(judge, kernels, control.skipping, control)
+    # A kernel's other launches may be what makes the result right.
+    launches = launches_of([term for term in related if not cure or term.kernel in cure.items], open_ended=False)
+    if len(cure.items if cure else kernels) < len(launches) <= _MOST_LAUNCHES_TRIED_ALONE:
+        cure = first_cure(judge, launches, control.skipping, control) or cure
+    if not cure:
+        return Finding(question="kernels", answer="Unknown: the check fails whichever kernel is skipped.")
+    return Finding(
+        question="kernels",
+        answer=f"The check passes without {cure.items[0].label}.",
+        culprits=[culprit_of(cure.items[0], "needed")],
+        confidence=cure.confirmation.confidence,
+        evidence=[f"With that skipped, it {cure.confirmation.evidence}."],
+        reproduce=case.spell(control),
+        avoid=case.spell(control.skipping(cure.items)),
+    )
+
+
+def _needed(case: Case, kernels: list[Term], failing: Trial) -> Finding:
+    def keeping(kept: list[Term]) -> Trial:
+        return failing.skipping(set(kernels).difference(kept))
+
+    def fails(choices: list[list[Term]]) -> list[bool]:
+        return [outcome == "bad" for outcome in case.judge.outcomes(list(map(keeping, choices)))]
+
+    kept = minimal(kernels, fails, case.judge.jobs) or []
+    if not case.judge.reproduces(keeping(kept)):
+        return Finding(question="kernels", answer="Unknown: the failure did not come back with fewer kernels.")
+    finding = _each_confirmed(case, kept, keeping)
+    finding.reproduce = case.spell(keeping(kept))
+    skipped = len(kernels) - len(kept)
+    finding.evidence += [f"It fails the same way with {counted(skipped, 'other kernel')} skipped."] * bool(skipped)
+    return finding
+
+
+def _each_confirmed(case: Case, kept: list[Term], keeping: Callable[[list[Term]], Trial]) -> Finding:
+    """Drops from `kept` each kernel without which it fails after all."""
+    finding, needed, confidence = Finding(question="kernels", answer=""), [], 1.0
+    for kernel in list(kept):
+        seen = case.judge.confirm(keeping([other for other in kept if other != kernel]), keeping(kept))
+        if seen.outcome == "bad":
+            kept.remove(kernel)
+        elif seen.outcome == "good":
+            needed.append(kernel)
+            confidence *= seen.confidence
+            finding.evidence.append(f"Without {kernel.label}, it {seen.evidence}.")
+        else:
+            finding.evidence.append(f"{kernel.label} stays in, since runs without it are inconclusive.")
+    finding.answer = "None was shown to be needed." if kept else "None: it fails with no earlier kernel run."
+    if needed:
+        finding.answer = f"It needs {listed([kernel.label for kernel in needed])}."
+        finding.culprits, finding.confidence = [culprit_of(kernel, "needed") for kernel in needed], confidence
+    return finding

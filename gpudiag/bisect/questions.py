@@ -1,0 +1,77 @@
+"""Picks the questions that fit a failure, and asks them in turn."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from math import ceil, log2
+
+from msgspec import Struct
+
+from gpudiag.bisect.case import Case, Subject
+from gpudiag.bisect.cures import find_settings, find_waits
+from gpudiag.bisect.failing_launch import find_dispatch, find_others
+from gpudiag.bisect.history import QUESTIONS, Finding, Question
+from gpudiag.bisect.judge import STEP, luck
+from gpudiag.bisect.needed_kernels import find_producers, find_spoilers
+from gpudiag.bisect.trial import WRONG_RESULT, Observation, Setting
+
+_FROM_A_DISPATCH = ("memory-fault", "device-assert", "queue-error", "hang")
+_CONFIRMATION_RUNS = 7
+
+
+class Agenda(Struct, kw_only=True):
+    wanted: Collection[Question] = tuple(question for question in QUESTIONS if question != "others")
+    switches: list[Setting] = []
+    knobs: list[Setting] = []
+    subject_of: Callable[[Observation], Subject] | None = None  # opens the capture of a later failure
+
+    def fitting(self, case: Case) -> list[Question]:
+        subject, kind = case.subject, case.subject.failure.kind
+        has_launch = kind in _FROM_A_DISPATCH or subject.failure.proved is not None
+        fits: dict[Question, bool] = {
+            "dispatch": has_launch,
+            "waits": not subject.invalid and len(subject.launches) > 0,
+            "kernels": case.may_skip and not subject.invalid and (has_launch or kind == WRONG_RESULT),
+            "others": has_launch and (case.may_skip or not subject.suspects),
+            "settings": bool(self.switches or self.knobs),
+        }
+        wanted = {*self.wanted, *["dispatch"] * bool({"kernels", "others"}.intersection(self.wanted))}
+        return [question for question in QUESTIONS if fits[question] and question in wanted]
+
+    def expected_runs(self, case: Case, question: Question) -> int:
+        """If nothing surprising turns up. A flaky failure multiplies it."""
+        kernels = len(case.subject.related(None))
+        search = _CONFIRMATION_RUNS + ceil(log2(kernels + 1))
+        runs: dict[Question, int] = {
+            "dispatch": 1 + case.may_skip if case.subject.suspects else 0,
+            "waits": 1 if case.shortest or case.subject.suspects else search,
+            "kernels": search,
+            "others": 4,
+            "settings": 2 + len(self.switches) + _CONFIRMATION_RUNS * bool(self.switches),
+        }
+        return runs[question] * next(n for n in range(1, 10_000) if luck(n, *case.judge.rate) <= STEP)
+
+    def ask(self, case: Case, announce: Callable[[Question], None] = lambda question: None) -> Iterator[Finding]:
+        """A question may yield several findings, of which each replaces the last."""
+        for question in self.fitting(case):
+            if answer := self._answerer(case, question):
+                announce(question)
+                yield from answer()
+
+    def _answerer(self, case: Case, question: Question) -> Callable[[], Iterable[Finding]] | None:
+        """None where earlier answers leave the question without sense."""
+        culprit, shortest, subject_of = case.culprit, case.shortest, self.subject_of
+        match question:
+            case "dispatch":
+                return lambda: [find_dispatch(case)]
+            case "waits":
+                return lambda: [find_waits(case)]
+            case "kernels" if case.raced:  # skipping any slow kernel can hide a race, and would seem to convict it
+                return None
+            case "kernels" if culprit and shortest:
+                return lambda: [find_producers(case, culprit, shortest)]
+            case "kernels" if case.subject.failure.kind == WRONG_RESULT:
+                return lambda: [find_spoilers(case)]
+            case "others" if culprit and subject_of:
+                return lambda: find_others(case, subject_of)
+            case "settings":
+                return lambda: [find_settings(case, self.switches, self.knobs)]
+        return None

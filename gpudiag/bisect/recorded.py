@@ -1,0 +1,178 @@
+"""Boils a capture down to what the searches need: how it failed, its launches, and which kernels share buffers."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any, overload
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpudiag.analyzers.diagnosis import findings
+from gpudiag.analyzers.evidence import Evidence
+from gpudiag.analyzers.placement import words_in
+from gpudiag.analyzers.suspects import MOST_CANDIDATES, is_fenced
+from gpudiag.analyzers.verdict import Launch, Verdict
+from gpudiag.bisect.case import Subject, nearest_first
+from gpudiag.bisect.trial import WRONG_RESULT, Failure, Term
+from gpudiag.capture.directory import Capture
+from gpudiag.capture.process import Process
+
+_SAMPLED_LAUNCHES = 4
+_SAMPLED_USERS = 256
+
+
+def process_of(capture: Capture, verdict: Verdict) -> Process:
+    return capture.process_named(verdict.process.name) if verdict.process else capture.processes[0]
+
+
+def failure_of(capture: Capture, verdict: Verdict) -> Failure:
+    process, blamed = process_of(capture, verdict), verdict.dispatch
+    launches = [blamed, *verdict.candidates] if blamed else verdict.candidates
+    dispatch = process.dispatches.numbered(blamed.number or 0) if blamed else None
+    hung_alone = verdict.kind == "hang" and len(launches) == 1 and dispatch is not None and is_fenced(dispatch)
+    proved = None
+    if blamed and (verdict.confidence == "proved" or hung_alone):
+        proved = Launches(process).term(blamed)
+    # A guess at the kernel must not make the same failure look like another.
+    complete = proved or (len(launches) < MOST_CANDIDATES and verdict.confidence != "likely")
+    symbols = frozenset(launch.symbol for launch in launches if complete) - {""}
+    return Failure(verdict.kind, verdict.status or "", (verdict.call or "").partition("(")[0], symbols, proved)
+
+
+def subject_of(capture: Capture, verdict: Verdict, failure: Failure) -> Subject:
+    process = process_of(capture, verdict)
+    launches = Launches(process)
+    named = [launch for launch in [verdict.dispatch, *verdict.candidates] if launch and failure.kind != WRONG_RESULT]
+    suspects = [at for launch in named if (at := process.dispatches.position(launch.number or 0)) is not None]
+    invalid = verdict.kind == "no-code-for-gpu" or bool(verdict.dispatch and verdict.dispatch.state == "refused")
+    refusals = (found.dispatch for found in findings(Evidence(process, capture)) if found.kind == "launch-refused")
+    refused = dict.fromkeys(launches.term(launch) for launch in refusals if launch and launch.symbol)
+    count = process.header.dispatches
+    return Subject(
+        failure=failure,
+        summary=verdict.summary,
+        launches=launches,
+        suspects=suspects,
+        related=cache(lambda launch: launches.related(launch, suspects)),
+        rivals=launches.rivals,
+        horizon=Term(first=count + count // 4 + 10, rank=launches.rank) if is_singled_out(capture, process) else None,
+        invalid=invalid,
+        refused=[term for term in refused if term != failure.proved],
+    )
+
+
+def is_singled_out(capture: Capture, process: Process) -> bool:
+    """Whether a selector can speak of this process alone."""
+    rank = process.identity.rank
+    peers = [other for other in capture.processes if other.header.dispatches and rank in (None, other.identity.rank)]
+    return len(peers) == 1
+
+
+class Launches(Sequence[Term]):
+    """The dispatches of a process, by name and count."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self.rank = -1 if process.identity.rank is None else process.identity.rank
+
+    def __len__(self) -> int:
+        return len(self._process.dispatches)
+
+    @overload
+    def __getitem__(self, position: int) -> Term: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Term]: ...
+    def __getitem__(self, position: int | slice) -> Term | list[Term]:
+        if isinstance(position, slice):
+            return [self[index] for index in range(len(self))[position]]
+        dispatch = self._process.dispatches[position]
+        kernel = self._kernels.get(dispatch.kernel)
+        return replace(
+            kernel.launches(dispatch.ordinal) if kernel else Term().launches(dispatch.number), rank=self.rank
+        )
+
+    def term(self, launch: Launch) -> Term | None:
+        position = self._process.dispatches.position(launch.number or 0)
+        return self._kernels.get(launch.kernel_id) if position is None else self[position]
+
+    def related(self, launch: Term | None, suspects: list[int]) -> list[Term]:
+        """With neither a launch nor suspects to start from, it starts from the buffers that several queues use."""
+        ids, ordinals, queues = self._columns
+        starts = self._positions(launch) if launch else suspects
+        end = starts[0] + 1 if launch and starts else len(self)
+        sampled = self._sample(ids[:end], starts)
+        used = {position: self._buffers(position) for position in [*sampled, *starts]}
+        buffers: dict[Term, set[Hashable]] = defaultdict(set)
+        counts: dict[Term, int] = {}
+        queues_using = defaultdict(set)
+        for position in sampled:
+            if kernel := self._kernels.get(int(ids[position])):
+                buffers[kernel] |= used[position]
+                counts.setdefault(kernel, int(ordinals[position]))
+                for buffer in used[position]:
+                    queues_using[buffer].add(queues[position])
+        start = set[Hashable]().union(*(used[position] for position in starts))
+        start = start or {buffer for buffer, users in queues_using.items() if len(users) > 1}
+        first = [self._kernels.get(int(ids[position])) for position in starts[:1]]
+        ranked = dict.fromkeys([*filter(None, first), *nearest_first(counts, start, buffers)])
+        return [kernel.launches(1, counts[kernel]) for kernel in ranked]
+
+    def rivals(self, kernel: Term) -> list[Term]:
+        ids, _, queues = self._columns
+        sampled = [(self._kernels.get(int(ids[at])), queues[at], self._buffers(at)) for at in self._sample(ids, [])]
+        own = [(queue, buffers) for each, queue, buffers in sampled if each == kernel]
+        return list(
+            dict.fromkeys(
+                other
+                for other, queue, buffers in sampled
+                if other and any(queue != own_queue and buffers & own_buffers for own_queue, own_buffers in own)
+            )
+        )
+
+    @cached_property
+    def _kernels(self) -> dict[int, Term]:
+        symbols = self._process.kernels.values()
+        twins = Counter(name for name, _ in {(symbol.name, symbol.code) for symbol in symbols})
+        return {s.id: Term(s.name, s.code if twins[s.name] > 1 else "") for s in symbols if s.name}
+
+    @cached_property
+    def _columns(self) -> list[Any]:
+        names = ("kernel", "ordinal", "queue")
+        blocks = [[block[name].copy() for name in names] for block in self._process.dispatches.arrays()]
+        return [np.concatenate(column) for column in zip(*blocks, strict=True)] or [np.zeros(0, int)] * len(names)
+
+    def _positions(self, launch: Term) -> list[int]:
+        ids, ordinals, _ = self._columns
+        wanted = [number for number, kernel in self._kernels.items() if kernel == launch.kernel]
+        positions: list[int] = np.flatnonzero(np.isin(ids, wanted) & (ordinals == launch.first)).tolist()
+        return positions
+
+    def _sample(self, ids: Any, starts: Iterable[int]) -> list[int]:
+        """Latest first: each kernel's first and last few launches, and the last that used the starts' allocations."""
+        order = np.argsort(ids, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(ids[order])) + 1)
+        sampled = {
+            position for group in groups for position in [*group[:1].tolist(), *group[-_SAMPLED_LAUNCHES:].tolist()]
+        }
+        dispatches = self._process.dispatches
+        for buffer in set[Hashable]().union(*map(self._buffers, list(starts)[:1])):
+            if isinstance(buffer, range):
+                positions = (
+                    dispatches.position(number) for number in dispatches.pointing_into(buffer.start, buffer.stop)
+                )
+                sampled.update(deque((at for at in positions if at is not None and at < len(ids)), _SAMPLED_USERS))
+        return sorted(sampled, reverse=True)
+
+    def _buffers(self, position: int) -> set[Hashable]:
+        """Allocations, and the pointers themselves: behind a caching allocator, only those tell tensors apart."""
+        process = self._process
+        dispatch = process.dispatches[position]
+        pointers = (word for _, word in words_in(process.dispatches.kernarg(dispatch)) if word >> 32)
+        held = ((pointer, process.allocations.holding(pointer, dispatch.time)) for pointer in pointers)
+        return {
+            buffer
+            for pointer, allocation in held
+            if allocation
+            for buffer in ((pointer, allocation.number), range(allocation.address, allocation.end))
+        }

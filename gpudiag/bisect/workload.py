@@ -1,0 +1,157 @@
+"""Runs the user's command for one trial, and reads what became of it."""
+
+import hashlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from gpudiag.analyzers.diagnosis import diagnose
+from gpudiag.analyzers.verdict import Verdict
+from gpudiag.bisect.history import Variables
+from gpudiag.bisect.knobs import FLAG_LIST
+from gpudiag.bisect.options import BisectOptions
+from gpudiag.bisect.recorded import failure_of, is_singled_out, process_of
+from gpudiag.bisect.trial import WRONG_RESULT, Failure, Observation, Trial
+from gpudiag.bisect.watchdog import Watchdog
+from gpudiag.capture.directory import OUTPUT_FILE, Capture, write_whole
+from gpudiag.capture.layout import ProcessState
+from gpudiag.capture.progress import stall_of
+from gpudiag.errors import GpudiagError
+from gpudiag.runner.record import Recording, RunOptions, record
+
+FOREVER = float("inf")
+CHECK_LOG = "check.log"
+_LONGEST_INLINE = 300
+_LEAST_PATIENCE, _LEAST_LIMIT = 60.0, 600.0
+_CANNOT_TELL = 125
+
+
+def shell(script: str) -> list[str]:
+    return ["sh", "-c", script]
+
+
+class Workload(Struct):
+    command: list[str]
+    options: BisectOptions
+    halted: Callable[[], object]
+    directory: Path | None = None
+    controls: dict[str, list[str]] = {}  # the user's own selectors, which every trial keeps
+    may_stop: bool = False
+    # Learned from the failing run.
+    seconds: float = 0.0
+    patience: float = FOREVER  # without a launch or a line of output
+    stall: float = FOREVER  # with work that the GPU does not finish
+    singled_out: bool = False
+
+    def learn(self, capture: Capture, verdict: Verdict) -> None:
+        process = process_of(capture, verdict)
+        self.controls, self.singled_out = capture.run.controls, is_singled_out(capture, process)
+        self.seconds = capture.run.seconds
+        self.patience = self.stall = self.options.timeout or max(_LEAST_PATIENCE, 3 * self.seconds)
+        if verdict.kind == "hang" and (stall := stall_of(process) / 1e9):
+            self.stall = max(stall, 1.5)
+
+    def variables(self, trial: Trial, lists: Path) -> Variables:
+        """All that sets a trial apart. A long selector goes to a file in `lists`."""
+        variables: Variables = {}
+        for setting in trial.settings:
+            before = variables.get(FLAG_LIST, os.getenv(FLAG_LIST)) if setting.name == FLAG_LIST else None
+            variables[setting.name] = f"{before} {setting.value}" if before and setting.value else setting.value
+        selections = {
+            "GPUDIAG_SKIP": trial.skip,
+            "GPUDIAG_SERIALIZE": trial.serialize,
+            "GPUDIAG_STOP_AFTER": trial.stop,
+        }
+        for name, selected in selections.items():
+            terms = [*self.controls.get(name, []), *map(str, selected)]
+            if len(terms) > 1 and sum(map(len, terms)) > _LONGEST_INLINE:
+                text = "\n".join([*terms, ""]).encode()
+                path = lists.absolute() / f"{hashlib.sha256(text).hexdigest()[:12]}.txt"
+                terms = terms if "," in str(path) else [f"@{path}"]
+                if not path.exists():
+                    write_whole(path, text)
+            if terms:
+                variables[name] = ",".join(terms)
+        return variables
+
+    def run(self, trial: Trial, variables: Variables, output: Path | None) -> tuple[Capture, Observation]:
+        options = self.options
+        ends_at_stop = self.singled_out and bool(trial.stop)
+        watchdog = Watchdog(self.halted, self.patience, self.stall, bool(options.launcher), ends_at_stop)
+        # On garbage, a loop that runs until it converges never ends, though it stays busy.
+        limit = max(_LEAST_LIMIT, 20 * self.seconds) if trial.skip and not options.launcher else None
+        run_options = RunOptions(
+            output=output,
+            virtual=options.virtual,
+            memcheck=options.memcheck,
+            timeout=options.timeout or limit,
+            variables=variables,
+            directory=self.directory,
+            quiet=True,
+            core_dumps=False,
+        )
+        on_error = (lambda _: watchdog.set()) if self.may_stop and not options.check else None
+        recording = record([*options.launcher, *self.command], run_options, watchdog.watch, on_error, watchdog)
+        return recording.capture, Observation() if self.halted() else self._observe(recording, trial, variables)
+
+    def _observe(self, recording: Recording, trial: Trial, variables: Variables) -> Observation:
+        capture, status = recording.capture, recording.status
+        verdict = diagnose(capture)
+        if verdict.kind == "not-recorded":
+            return Observation(problem=" ".join([verdict.summary, *verdict.evidence]).rstrip("."))
+        failure = failure_of(capture, verdict) if verdict.failed else None
+        stopped = [process.name for process in capture.processes if process.header.state == ProcessState.STOPPED]
+        if trial.stop and stopped:
+            # The peers of a rank that was stopped hang or give up, which is no failure of theirs.
+            bereft = self.singled_out and verdict.kind in ("hang", "host-crash", "api-error")
+            return Observation(None if bereft and process_of(capture, verdict).name not in stopped else failure)
+        if capture.run.outcome != "exited":
+            return Observation(failure or Failure("timeout"))
+        if not self.options.check:
+            return Observation(failure or (Failure("exit", f"status {status}") if status else None))
+        if failure and status:  # a check might pass on what an earlier run left behind
+            return Observation(failure)
+        return self._judged(
+            status if self.command == shell(self.options.check) else self._check(recording, variables), failure
+        )
+
+    def _judged(self, status: int | None, failure: Failure | None) -> Observation:
+        """By the exit codes of `git bisect run`."""
+        if status is None or status == _CANNOT_TELL:
+            return Observation(problem="the check did not end" if status is None else "the check could not tell (125)")
+        if not 0 <= status < _CANNOT_TELL:
+            cause = "could not be run" if status in (126, 127) else "asked to stop"
+            raise GpudiagError(f"the check {cause} (status {status}): {self.options.check}")
+        return Observation(failure or Failure(WRONG_RESULT)) if status else Observation()
+
+    def _check(self, recording: Recording, variables: Variables) -> int | None:
+        directory = recording.capture.directory.absolute()
+        told = {"GPUDIAG_STATUS": str(recording.status), "GPUDIAG_JOB": variables.get("GPUDIAG_JOB") or "0"}
+        deadline = time.monotonic() + max(self.patience, _LEAST_LIMIT)
+        with (directory / OUTPUT_FILE).open("rb") as output, (directory / CHECK_LOG).open("wb") as log:
+            script = ["sh", "-c", f"ulimit -c 0\n{self.options.check}"]
+            streams = {"stdin": output, "stdout": log, "stderr": log}
+            with _in_own_group(script, self.directory, os.environ | told, streams) as check:
+                while not self.halted() and time.monotonic() < deadline:
+                    with suppress(subprocess.TimeoutExpired):
+                        return check.wait(0.1)
+        return None
+
+
+@contextmanager
+def _in_own_group(
+    command: list[str], directory: Path | None, variables: dict[str, str], streams: dict[str, Any]
+) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, cwd=directory, env=variables, start_new_session=True, **streams) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)

@@ -1,0 +1,111 @@
+import os
+import shlex
+import shutil
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpudiag.cli.options import json_option, output_option, virtual_option
+from gpudiag.errors import UsageError
+from gpudiag.text import printable, rough_time
+
+if TYPE_CHECKING:
+    from gpudiag.bisect.ledger import Progress
+
+_COUNT, _SECONDS = click.IntRange(1), click.FloatRange(0, min_open=True)
+_QUESTIONS = click.Choice(["dispatch", "waits", "kernels", "settings"])
+_INTERRUPTED = 128 + signal.SIGINT
+_CLEAR_LINE = "\r\x1b[K"
+
+
+@click.command("bisect", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--from", "capture", type=click.Path(path_type=Path), metavar="CAPTURE", help="Start from this failing run."
+)
+@output_option
+@virtual_option
+@click.option("--memcheck", is_flag=True, help="With --virtual: check each access against the exact bytes allocated.")
+@click.option("-y", "--yes", is_flag=True, help="Allow skipping kernels, stopping early and repeated hangs.")
+@click.option("--all", is_flag=True, help="Also find the kernels that fail once the first is skipped.")
+@click.option("--only", type=_QUESTIONS, multiple=True, help="Ask only this question. May be repeated.")
+@click.option("--switch", "switches", multiple=True, metavar="NAME=VALUE", help="A setting of your own to try.")
+@click.option("--check", metavar="CMD", help="Judge each run by a shell command: 0 good, 1-124 bad, 125 cannot tell.")
+@click.option("--collectives", is_flag=True, help="Skip and serialise collective kernels too.")
+@click.option("--attempts", type=_COUNT, default=20, show_default=True, metavar="N", help="Runs to wait for a failure.")
+@click.option("--max-runs", type=_COUNT, metavar="N", help="Pause after N runs.")
+@click.option("--max-time", type=_SECONDS, metavar="S", help="Pause after S seconds.")
+@click.option("--timeout", type=_SECONDS, metavar="S", help="End each run after S seconds. Needed to bisect a hang.")
+@click.option("-j", "--jobs", type=_COUNT, default=1, metavar="N", help="Run N trials at once, each on its own GPUs.")
+@click.option("--launcher", default="", metavar="CMD", help="Start each run through this, such as 'srun --gpus=1'.")
+@click.option("--fresh", is_flag=True, help="Do not go on from an earlier bisection.")
+@json_option
+@click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
+def command(
+    words: tuple[str, ...], capture: Path | None, yes: bool, as_json: bool, launcher: str, **options: Any
+) -> None:
+    """Run COMMAND again and again to find the kernels, launches or settings that make it fail.
+
+    \b
+      gpudiag bisect --yes -- python train.py
+      gpudiag bisect --all --switch USE_SIMPLE_KERNEL=1 --from .gpudiag/20270102-101500
+      gpudiag bisect --check 'cmp out.bin golden.bin' -- ./solver
+      gpudiag bisect --check 'pytest tests/test_conv.py'
+
+    Exits 0 with a culprit and 1 without. After an interruption, the same command goes on from where it was.
+    """
+    from gpudiag.bisect.session import BisectOptions, bisect
+    from gpudiag.report.bisection import bisection_json, bisection_text
+    from gpudiag.report.json import json_document
+
+    if capture and options["output"]:
+        raise UsageError("-o and --from exclude each other", "the history goes into the capture that --from names")
+    try:
+        chosen = BisectOptions(launcher=tuple(shlex.split(launcher)), **options)
+    except ValueError as error:
+        raise UsageError(f"--launcher: {error}") from None
+    cancel = threading.Event()
+
+    def consent(risks: str) -> bool:
+        allowed = yes or _ask(risks)
+        # Not before: Ctrl-C at the prompt simply leaves.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # as under nohup
+                signal.signal(number, lambda *_: cancel.set())
+        return allowed
+
+    bisection = bisect(words, capture, chosen, consent, _show, cancel)
+    click.echo(_CLEAR_LINE if sys.stderr.isatty() else "", err=True)
+    click.echo(json_document(**bisection_json(bisection)) if as_json else bisection_text(bisection, _in_colour()))
+    sys.exit(_INTERRUPTED if bisection.state == "interrupted" else 0 if bisection.found else 1)
+
+
+def _in_colour() -> bool:
+    return not os.environ.get("NO_COLOR")
+
+
+def _ask(risks: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        click.echo("Without --yes, no kernel is skipped, no run is stopped early, and no hang is repeated.", err=True)
+        return False
+    return click.confirm(f"{risks}\nAllow these? Without them, the other searches still run", err=True)
+
+
+def _show(progress: "Progress") -> None:
+    """A line for each run; on a terminal, also the one in progress."""
+    from gpudiag.report.bisection import trial_line
+
+    terminal, runs = sys.stderr.isatty(), progress.bisection.runs
+    text = printable(progress.text)
+    if progress.kind == "started":
+        left = f", {rough_time(progress.seconds_left)} left" if progress.seconds_left else ""
+        total = f" of about {progress.expected_runs}" if progress.expected_runs > runs else ""
+        text = f"  run {runs + 1}{total}{left}: {text} ..."[: shutil.get_terminal_size().columns - 1] * terminal
+    elif progress.trial:
+        text = f"  run {runs:<3} {progress.trial.seconds:5.1f} s  {trial_line(progress.trial)}"
+    with suppress(OSError):  # the terminal may be gone, and the history is still worth finishing
+        click.echo(_CLEAR_LINE * terminal + text, err=True, nl=progress.kind != "started")

@@ -1,0 +1,109 @@
+"""The result of a bisection, as text and as JSON."""
+
+import math
+import shlex
+
+import click
+import msgspec
+
+from gpudiag.bisect.history import QUESTIONS, Bisection, Finding, State, TrialRecord, Variables, load_bisection
+from gpudiag.capture.directory import Capture
+from gpudiag.errors import CaptureError
+from gpudiag.text import counted, printable, rough_time
+
+_INDENT = "  "
+_RESUME = "To go on, run the same command again"
+_ENDINGS: dict[State, str] = {
+    "running": f"It did not finish. {_RESUME}.",
+    "interrupted": f"It was interrupted. {_RESUME}.",
+    "out-of-runs": f"It reached --max-runs. {_RESUME}.",
+    "out-of-time": f"It reached --max-time. {_RESUME}.",
+    "needs-consent": f"It stopped rather than hang the GPU again. {_RESUME} with --yes.",
+}
+_OUTCOMES = {"good": "passes", "bad": "fails", "inconclusive": "inconclusive"}
+
+
+def bisection_summary(capture: Capture) -> str:
+    """What bisecting this capture established, in one line; empty if nothing."""
+    try:
+        bisection = load_bisection(capture)
+    except CaptureError:  # the verdict does not depend on it
+        return ""
+    found = [finding for finding in bisection.findings if finding.culprits or finding.settings] if bisection else []
+    return printable(" ".join(f"{finding.answer.rstrip('.')} ({standing(finding)})." for finding in found))
+
+
+def standing(finding: Finding) -> str:
+    if finding.proved:
+        return "proved"
+    return "" if finding.confidence is None else f"{min(math.floor(finding.confidence * 1000), 999) / 10}% confidence"
+
+
+def trial_line(record: TrialRecord) -> str:
+    if record.question == "others" and record.outcome == "inconclusive" and record.observation.failure:
+        return printable(f"{record.label}: goes on to {record.reason}")
+    reason = f" ({record.reason})" if record.outcome == "inconclusive" else ""
+    return printable(f"{record.label}: {_OUTCOMES[record.outcome]}{reason}")
+
+
+def bisection_text(bisection: Bisection, colour: bool = False) -> str:
+    """Lines are never wrapped, so that the commands in them can be pasted."""
+    lines = [click.style(printable(_headline(bisection)), bold=True)]
+    for finding in bisection.findings:
+        answer = click.style(printable(finding.answer), bold=bool(finding.culprits or finding.settings))
+        lines += ["", click.style(QUESTIONS[finding.question], "cyan")]
+        lines += [
+            _INDENT + "  ".join(filter(None, [answer, standing(finding) and f"({printable(standing(finding))})"]))
+        ]
+        lines += [_INDENT + printable(line) for line in finding.evidence]
+    avoiding = [finding.avoid for finding in bisection.findings if finding.avoid]
+    if any(finding.question == "others" and finding.avoid for finding in bisection.findings):
+        avoiding = avoiding[bisection.findings[0].avoid is not None :]  # skipping the first alone is not enough
+    for title, choices in (("To reproduce it", [bisection.reproduce]), ("To avoid it", avoiding)):
+        if commands := [_INDENT + _command(bisection, variables) for variables in choices if variables is not None]:
+            lines += ["", click.style(title + ", any of" * (len(commands) > 1), "cyan"), *commands]
+    ending = [*bisection.notes, _ENDINGS.get(bisection.state, "")]
+    ending += [f"The history is in {bisection.capture}."] * bool(bisection.capture and bisection.failure)
+    lines += ["", *map(printable, filter(None, ending))] if any(ending) else []
+    return "\n".join(lines) if colour else click.unstyle("\n".join(lines))
+
+
+def bisection_json(bisection: Bisection) -> dict[str, object]:
+    failures, runs = bisection.rate
+    trials = [
+        {"question": record.question, "variables": record.variables, "outcome": record.outcome}
+        | {"reason": record.reason or None, "seconds": record.seconds}
+        for record in bisection.trials
+    ]
+    return {
+        "culprits": msgspec.to_builtins(bisection.culprits),
+        "settings": [{"name": item.name, "value": item.value, "implies": item.implies} for item in bisection.settings],
+        "runs": bisection.runs,
+        "state": bisection.state,
+        "failure": bisection.failure or None,
+        "failure_rate": round(failures / runs, 3) if runs else None,
+        "reproduce": bisection.reproduce,
+        "avoid": next((finding.avoid for finding in reversed(bisection.findings) if finding.avoid), None),
+        "findings": msgspec.to_builtins(bisection.findings),
+        "notes": bisection.notes,
+        "capture": bisection.capture or None,
+        "trials": trials,
+    }
+
+
+def _headline(bisection: Bisection) -> str:
+    cost = f"{counted(bisection.runs, 'run')}, {rough_time(sum(record.seconds for record in bisection.trials))}"
+    if bisection.state == "not-reproduced":
+        return f"Could not reproduce {bisection.failure or 'a failure on the GPU'} ({cost})."
+    if not bisection.failure:
+        return f"No run has failed yet ({cost})."
+    failures, runs = bisection.rate
+    rate = f" It is flaky: it showed in {failures} of {runs} runs that could fail." if failures < runs else ""
+    return f"{'Bisected' if bisection.found else 'No culprit for'} {bisection.failure} ({cost}).{rate}"
+
+
+def _command(bisection: Bisection, variables: Variables) -> str:
+    unset = [word for name, value in variables.items() if value is None for word in ("-u", shlex.quote(name))]
+    words = [f"{shlex.quote(name)}={shlex.quote(value)}" for name, value in variables.items() if value is not None]
+    run = shlex.join(["gpudiag", "run", *bisection.run_options, "--", *bisection.command])
+    return printable(" ".join([*(["env", *unset] if unset else []), *words, run]))
