@@ -67,7 +67,7 @@ def _completed(evidence: Evidence, verdict: Verdict) -> Verdict:
     if (launch := verdict.dispatch) and verdict.confidence in ("proved", "likely"):
         dispatch = evidence.process.dispatches.numbered(launch.number or 0)
         gpu = evidence.process.gpu_of(dispatch) if dispatch else evidence.process.gpu_numbered(-1)
-        verdict.ruled_out = ruled_out(evidence, launch, gpu)
+        verdict.ruled_out = ruled_out(evidence, launch, gpu, verdict.status)
         told = [verdict.summary.lower(), *map(str.lower, verdict.evidence)]
         untold = [g for g in launch.limits if g.broken and not any(g.text.lower() in text for text in told)]
         verdict.evidence += [f"Also, {gauge.text}." for gauge in untold]

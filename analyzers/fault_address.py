@@ -23,9 +23,8 @@ class Relation(IntEnum):
 
     INSIDE = 0
     NULL = 1
-    WRAPPED = 2
-    NEAR = 3
-    FAR = 4
+    NEAR = 2  # or where a 32-bit wrap would lead: either can be chance
+    FAR = 3
 
 
 class Match(NamedTuple):
@@ -53,7 +52,7 @@ def match_pointer(evidence: Evidence, fault: MemoryFault, pointer: int, launched
     if pointer < PAGE_SIZE:
         what = "the kernel went through {}, which is " + (f"{pointer:#x}, next to null" if pointer else "null")
         return Match(Relation.NULL, distance, what, "Find why {} was never set; check its allocation's status.")
-    what = "{} is in no memory that the GPU runtime handed out, so it is ordinary host memory or a wild pointer"
+    what = "{} is not in recorded memory, so it is most likely ordinary host memory, which the GPU cannot reach"
     relation = Relation.NEAR if distance >= _WRAP_SLACK else Relation.INSIDE
     return Match(relation, distance, what, "Give {} device or pinned memory, and copy the data there.")
 
@@ -93,7 +92,8 @@ def _wrapped(touched: range, pointer: int, allocation: Allocation) -> Match | No
                 f"the fault is {byte_size(abs(offset))} {'after' if underflowed else 'before'} {{}}, in {name},"
                 f" which looks like a 32-bit wrap: {cause}, with {size}-byte elements"
             )
-            return Match(Relation.WRAPPED, 0, what, "Compute the index into {} in 64 bits, and check it.", allocation)
+            advice = "Compute the index into {} in 64 bits, and check it."
+            return Match(Relation.NEAR, _WRAP_SLACK, what, advice, allocation)
     return None
 
 

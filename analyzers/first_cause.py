@@ -13,7 +13,7 @@ from gpudiag.analyzers.memory_fault import explain_fault
 from gpudiag.analyzers.no_code import explain_missing_code
 from gpudiag.analyzers.placement import pointers_in
 from gpudiag.analyzers.queue_error import explain_queue_error
-from gpudiag.analyzers.refused_launch import buffers_of, explain_refusal, feeds, was_retried
+from gpudiag.analyzers.refused_launch import arguments_known, buffers_of, explain_refusal, feeds, was_retried
 from gpudiag.analyzers.statuses import comes_from_gpu, status_of
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.analyzers.wording import name_failure
@@ -88,14 +88,10 @@ class Findings:
 
     def _led_to(self, call: FailedCall, verdict: Verdict, outcome: Verdict) -> bool:
         evidence = self._evidence
-        if verdict.dispatch:
-            unreadable = not verdict.dispatch.kernel_id or (
-                verdict.dispatch.kernel and not evidence.layout(verdict.dispatch.kernel_id, with_hidden=True)
-            )
-            lost = self._launch_was_lost(call, verdict) and verdict.dispatch.grid and 0 not in verdict.dispatch.grid
-            return bool(
-                lost and verdict.kernel and (unreadable or feeds(evidence, call, buffers_of(verdict.dispatch), outcome))
-            )
+        if launch := verdict.dispatch:
+            if not launch.kernel or 0 in (launch.grid or ()) or not self._launch_was_lost(call, verdict):
+                return False
+            return not arguments_known(launch) or feeds(evidence, call, buffers_of(launch), outcome)
         if verdict.kind == "out-of-memory":
             suspects = filter(None, [outcome.dispatch, *outcome.candidates])
             given_null = any(found.pointer == 0 for s in suspects for _, found in pointers_in(s.arguments))

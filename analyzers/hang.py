@@ -5,6 +5,7 @@ from gpudiag.analyzers.suspects import Suspect, blame, in_flight_on, proof_step
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.analyzers.wording import duration, sentence
 from gpudiag.capture.events import GpuException
+from gpudiag.capture.layout import QueueState
 from gpudiag.capture.process import Process
 from gpudiag.capture.progress import STALL_NANOSECONDS, busy_queues, stall_of
 from gpudiag.text import counted
@@ -22,16 +23,13 @@ def explain_hang(evidence: Evidence) -> Verdict | None:
     blamed = blame(evidence, None, best)
     waiting = f"{counted(len(pending), 'dispatch', 'dispatches')} never finished"
     next_step = "Look in the kernel for a loop or a wait that cannot end with these arguments."
-    if not pending:
-        waiting = "a queue was waiting for a signal that never came"
-        next_step = "Look for a stream that waits on an event, a copy or a host function that never completes."
     return evidence.verdict(
         process.gpu_numbered(busy[0].gpu),
         kind="hang",
         time=process.header.look_time - stall,
         summary=sentence(f"the GPU made no progress for {duration(stall)}, and {waiting}"),
         next_step=proof_step(evidence, best) if len(pending) > 1 else next_step,
-        evidence=["A kernel that only needs more time than that would look the same."] if pending else [],
+        evidence=["A kernel that only needs longer, or a stream that waits for an event, would look the same."],
         **blamed,
     )
 
@@ -51,4 +49,12 @@ def explain_reset(evidence: Evidence, event: GpuException) -> Verdict:
 
 
 def describe_activity(process: Process) -> str:
-    return "the GPU still had work, and no stall was seen" if busy_queues(process) else "the GPU was idle"
+    if busy_queues(process):
+        return (
+            "the GPU had work pending and was still advancing"
+            if stall_of(process) < STALL_NANOSECONDS
+            else "the GPU had work pending"
+        )
+    if any(queue.latest > queue.finished and queue.state == QueueState.LIVE for queue in process.queues.values()):
+        return "the program was not waiting for the GPU, whose last dispatches may or may not have finished"
+    return "the GPU was idle, with no work pending"

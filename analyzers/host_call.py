@@ -22,7 +22,7 @@ def describe_call(call: FailedCall) -> str:
         f"{name} = {hex(value) if isinstance(value, int) and value >> 32 and name not in _SIZE_NAMES else value}"
         for name, value in call.arguments.items()
     )
-    return f"{call.call}({', '.join(shown)})"
+    return f"{call.call}({', '.join(shown) or '…'})"
 
 
 def size_asked(call: FailedCall) -> int | None:

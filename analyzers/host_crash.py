@@ -4,10 +4,10 @@ import re
 import signal
 
 from gpudiag.analyzers.evidence import Evidence
+from gpudiag.analyzers.hang import describe_activity
 from gpudiag.analyzers.verdict import Frame, Verdict
-from gpudiag.analyzers.wording import name_signal
+from gpudiag.analyzers.wording import name_signal, sentence
 from gpudiag.capture.events import GpuError, HostSignal
-from gpudiag.capture.progress import busy_queues
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
 _UNCAUGHT = re.compile(r"terminate called after throwing an instance of '(.{1,200})'(?:\s+what\(\):  (.{1,300}))?")
@@ -29,17 +29,15 @@ def fatal_signal(evidence: Evidence) -> HostSignal | None:
 
 def explain_crash(evidence: Evidence, event: HostSignal) -> Verdict:
     frames, name = evidence.frames(event.stack), name_signal(event.number)
-    culprit = _culprit(frames)
-    where = f" in {culprit.library}" if culprit else ""
     touching = f", touching {event.address:#x}" if event.number in (signal.SIGSEGV, signal.SIGBUS) and frames else ""
-    summary = f"The program crashed on the CPU{where}{touching}."
+    summary = f"The program crashed on the CPU{_where(frames)}{touching}."
     if event.number == signal.SIGABRT and (uncaught := _UNCAUGHT.search(evidence.output)):
         summary = f"The program did not catch a C++ exception, {': '.join(filter(None, uncaught.groups()))}."
     facts = []
     held = evidence.process.allocations.holding(event.address, event.time) if touching else None
     if held and held.gpu >= 0:
         facts.append(f"That address is in allocation {held.number}, which is GPU memory.")
-    facts.append("The GPU had work pending." if busy_queues(evidence.process) else "The GPU had no work pending.")
+    facts.append(sentence(describe_activity(evidence.process)))
     quiet = not any(isinstance(failure, GpuError) for failure in evidence.process.failures)
     return evidence.verdict(
         kind="host-crash",
@@ -54,7 +52,10 @@ def explain_crash(evidence: Evidence, event: HostSignal) -> Verdict:
     )
 
 
-def _culprit(frames: list[Frame]) -> Frame | None:
-    """The C library only carries out what its caller asked for."""
-    native = [frame for frame in frames if frame.library]
-    return next((frame for frame in native if not _RAISES_IT.match(frame.library)), native[0] if native else None)
+def _where(frames: list[Frame]) -> str:
+    """The C library only carries out what its caller asked for, so that caller is named too."""
+    libraries = [frame.library for frame in frames if frame.library]
+    caller = next((library for library in libraries if not _RAISES_IT.match(library)), None)
+    if not libraries:
+        return ""
+    return f" in {libraries[0]}" + (f", called from {caller}" if caller not in (None, libraries[0]) else "")

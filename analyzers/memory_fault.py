@@ -124,7 +124,9 @@ def _from_page(evidence: Evidence, fault: MemoryFault, matcher: _Matcher) -> dic
     if late and (not running or late[0].match.relation < min(Relation.NEAR, hits[0].match.relation if hits else 9)):
         hits = late
         facts.append("The dispatch had signalled its end before the fault was reported.")
-    best = [Suspect(hit.dispatch, "", hit.match.distance) for hit in hits] or [Suspect(dispatch, "in flight") for dispatch in running]
+    best = [Suspect(hit.dispatch, "", hit.match.distance) for hit in hits] or [
+        Suspect(dispatch, "in flight") for dispatch in running
+    ]
     numbers = {suspect.dispatch.number for suspect in best}
     others = [Suspect(dispatch, "in flight") for dispatch in running if dispatch.number not in numbers]
     proved = len(running) == 1 and is_fenced(running[0]) and not others and (bool(hits) or not late)

@@ -62,6 +62,11 @@ def feeds(evidence: Evidence, call: FailedCall, buffers: set[int], later: Verdic
     return False
 
 
+def arguments_known(launch: Launch) -> bool:
+    explicit = [argument for argument in launch.arguments if not argument.hidden]
+    return all(argument.value is not None for argument in explicit) if explicit else launch.kernel.endswith("()")
+
+
 def buffers_of(launch: Launch) -> set[int]:
     placements = (argument.placement for _, argument in pointers_in(launch.arguments))
     return {placement.allocation.number for placement in placements if placement and placement.allocation}

@@ -1,7 +1,7 @@
 """The usual guesses that the evidence excludes for a launch."""
 
 from gpudiag.analyzers.evidence import Evidence, target_of
-from gpudiag.analyzers.limits import DIMENSIONS
+from gpudiag.analyzers.limits import SCRATCH
 from gpudiag.analyzers.placement import pointers_in
 from gpudiag.analyzers.verdict import Launch
 from gpudiag.capture.events import Gpu
@@ -10,16 +10,13 @@ from gpudiag.codeobject.targets import runs_on
 from gpudiag.text import listed
 
 
-def ruled_out(evidence: Evidence, launch: Launch, gpu: Gpu | None) -> list[str]:
+def ruled_out(evidence: Evidence, launch: Launch, gpu: Gpu | None, status: str | None) -> list[str]:
     found = []
     kernel = evidence.kernel(launch.kernel_id)
-    # With recursion or indirect calls, the scratch that a kernel declares is not all that it uses.
+    # With recursion or indirect calls a kernel uses more scratch than it declares, and even legal amounts run out.
+    scratch_in_doubt = (kernel and kernel.dynamic_stack) or status == "HSA_STATUS_ERROR_OUT_OF_RESOURCES"
     within = [
-        gauge.name
-        for gauge in launch.limits
-        if not gauge.broken
-        and gauge.name != DIMENSIONS
-        and not (gauge.name == "scratch" and kernel and kernel.dynamic_stack)
+        gauge.name for gauge in launch.limits if not gauge.broken and (gauge.name != SCRATCH or not scratch_in_doubt)
     ]
     if within:
         found.append(f"{listed(within)} {'is' if len(within) == 1 else 'are'} within limits")

@@ -20,6 +20,7 @@ _MOST_NAMED_IN_A_COMMAND = 3
 class Suspect(NamedTuple):
     dispatch: Dispatch
     reason: str = ""
+    distance: int = 0  # orders those that fit in the same way
 
 
 def in_flight(evidence: Evidence, queue: int, at: Failure | None) -> list[Dispatch]:
@@ -56,7 +57,7 @@ def blame(
         return found
 
     launches = [launch(suspect) for suspect in [*best, *others][:MOST_CANDIDATES]]
-    if len({suspect.dispatch.kernel for suspect in best}) != 1:
+    if len({suspect.dispatch.kernel for suspect in best if suspect.distance == best[0].distance}) != 1:
         return {"candidates": launches, "confidence": "candidates" if launches else "unknown"}
     confidence: Confidence = "candidates" if len(best) > 1 else "proved" if proved else "likely"
     return {"dispatch": launches[0], "candidates": [] if proved else launches[1:], "confidence": confidence}

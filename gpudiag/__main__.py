@@ -1,3 +1,3 @@
 from gpudiag.cli import main
 
-main()
+main(prog_name="gpudiag")

@@ -2,6 +2,7 @@
 
 from gpudiag.samples._hip import HipError, build, download, hip, launch, upload
 
+DEMO = {"shows": "none", "harmless": True}
 SOURCE = """
 __global__ void negate(float* values, int count) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;

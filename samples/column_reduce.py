@@ -10,6 +10,7 @@ import os
 from gpudiag.samples._hip import attribute, compile_kernels, download, upload
 from gpudiag.samples._hsa import HsaQueue
 
+DEMO = {"shows": "queue-error"}
 SOURCE = """
 struct Extent { int rows, cols; };
 

@@ -2,7 +2,11 @@
 
 from gpudiag.samples._hip import build, launch, malloc, synchronize, upload
 
+DEMO = {"shows": "device-assert"}
 SOURCE = """
+// hiprtc has no <cassert>.
+#define assert(holds) ((holds) ? (void)0 : __assert_fail(#holds, __FILE__, __LINE__, __PRETTY_FUNCTION__))
+
 __global__ void embed(float* out, const float* table, const int* tokens, int vocabulary) {
     int token = tokens[threadIdx.x];
     assert(token < vocabulary);

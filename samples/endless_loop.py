@@ -7,7 +7,7 @@ __global__ void strided_increment(volatile float* values, int count, int stride)
     for (int i = threadIdx.x; i < count; i += stride) values[i] = values[i] + 1;
 }
 """
-DEMO = {"timeout": 5}
+DEMO = {"shows": "hang", "timeout": 5}
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from gpudiag.samples._hip import build, check, hip, launch, malloc, synchronize
 SOURCE = """
 __global__ void fill_shard(float* shard, long offset) { shard[offset + threadIdx.x] = 1; }
 """
-DEMO = {"virtual": "gpus=2"}
+DEMO = {"shows": "memory-fault", "virtual": "gpus=2"}
 SHARD = 1 << 20
 
 

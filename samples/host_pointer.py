@@ -4,6 +4,7 @@ import array
 
 from gpudiag.samples._hip import build, launch, malloc, synchronize
 
+DEMO = {"shows": "memory-fault"}
 SOURCE = """
 __global__ void square(float* out, const float* in) { out[threadIdx.x] = in[threadIdx.x] * in[threadIdx.x]; }
 """

@@ -4,6 +4,7 @@ import ctypes
 
 from gpudiag.samples._hip import build, launch, malloc, synchronize
 
+DEMO = {"shows": "host-crash"}
 SOURCE = """
 __global__ void iota(int* out) { out[threadIdx.x] = threadIdx.x; }
 """

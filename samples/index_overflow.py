@@ -2,6 +2,7 @@
 
 from gpudiag.samples._hip import build, launch, malloc, synchronize
 
+DEMO = {"shows": "memory-fault"}
 SOURCE = """
 __global__ void clear_row(unsigned char* pixels, unsigned row, unsigned width) {
     int start = row * width;

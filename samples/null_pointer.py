@@ -2,6 +2,7 @@
 
 from gpudiag.samples._hip import build, launch, synchronize, upload
 
+DEMO = {"shows": "memory-fault"}
 SOURCE = """
 __global__ void add_bias(float* values, const float* bias, int count) {
     if (threadIdx.x < count) values[threadIdx.x] += bias[threadIdx.x];

@@ -8,7 +8,7 @@ __global__ void saxpy(int n, float a, const float* x, float* y) {
     if (i <= n) y[i] = a * x[i % n];
 }
 """
-DEMO = {"memcheck": True}
+DEMO = {"shows": "memory-fault", "memcheck": True}
 COUNT = 1000
 
 

@@ -5,7 +5,7 @@ from gpudiag.samples._hip import build, check, hip, launch, malloc, synchronize
 SOURCE = """
 __global__ void copy_weights(float* out, const float* weights) { out[threadIdx.x] = weights[threadIdx.x]; }
 """
-DEMO = {"virtual": "gpus=2"}
+DEMO = {"shows": "memory-fault", "virtual": "gpus=2"}
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from gpudiag.samples._hip import build, launch, malloc, synchronize
 
+DEMO = {"shows": "memory-fault"}
 SOURCE = """
 __global__ void fill(float* values, int count, float value) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;

@@ -2,7 +2,7 @@
 
 from gpudiag.samples._hip import Buffer, malloc
 
-DEMO = {"virtual": "vram=1G"}
+DEMO = {"shows": "out-of-memory", "virtual": "vram=1G"}
 MIB = 1 << 20
 
 

@@ -2,6 +2,7 @@
 
 from gpudiag.samples._hip import attribute, build, download, launch, malloc, upload
 
+DEMO = {"shows": "launch-refused", "harmless": True}
 SOURCE = """
 __global__ void transpose(float* out, const float* in, int rows, int cols) {
     int col = blockIdx.x * blockDim.x + threadIdx.x;

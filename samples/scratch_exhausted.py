@@ -11,12 +11,12 @@ __global__ void sort_locally(int* out, int pick) {
     out[threadIdx.x] = local[pick];
 }
 """
-DEMO = {"virtual": "vram=512M"}
+DEMO = {"shows": "queue-error", "virtual": "vram=512M"}
 
 
 def main() -> None:
     first, sort_locally = build(SOURCE, "first", "sort_locally")
-    out = malloc(120 << 20, "i")
+    out = malloc(80 << 20, "i")
     launch(first, 1, 64, out)
     launch(sort_locally, 4096, 256, out, 7)
     synchronize()

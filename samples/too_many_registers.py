@@ -3,6 +3,7 @@
 from gpudiag.samples._hip import compile_kernels, malloc
 from gpudiag.samples._hsa import HsaQueue
 
+DEMO = {"shows": "queue-error"}
 SOURCE = """
 __global__ void __launch_bounds__(256) wide_stencil(float* out) {
     asm volatile("" ::: "v199");  // as an unrolled loop would, it holds 200 registers

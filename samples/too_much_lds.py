@@ -2,6 +2,7 @@
 
 from gpudiag.samples._hip import build, launch, malloc, synchronize
 
+DEMO = {"shows": "queue-error"}
 SOURCE = """
 __global__ void histogram(int* out, int bins) {
     __shared__ int staged[8192];

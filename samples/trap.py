@@ -2,6 +2,7 @@
 
 from gpudiag.samples._hip import build, launch, malloc, synchronize
 
+DEMO = {"shows": "queue-error"}
 SOURCE = """
 enum class Mode { Sum, Max, Median };
 

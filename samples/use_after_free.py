@@ -4,6 +4,7 @@ import ctypes
 
 from gpudiag.samples._hip import build, free, launch, malloc, synchronize
 
+DEMO = {"shows": "memory-fault"}
 SOURCE = """
 struct Lookup { const float* table; int entries; float scale; };
 

@@ -4,6 +4,8 @@ import ctypes
 
 from gpudiag.samples._hip import HipError, check, hip
 
+DEMO = {"shows": "api-error", "harmless": True}
+
 
 def main() -> None:
     check(hip.hipInit(0))

@@ -8,11 +8,15 @@ STALL_NANOSECONDS = 1_000_000_000  # ten of the probe's looks
 
 
 def busy_queues(process: Process) -> list[Queue]:
-    """A dispatch that hardware has taken, with no signal behind it, may long have finished: it does not count."""
+    """Those with a signal that has not fired, or a ring that is filling up.
+
+    Nothing less will do: a dispatch with no signal behind it may long have finished, and the read index can lag.
+    """
     return [
         queue
         for queue in process.queues.values()
-        if queue.state == QueueState.LIVE and (queue.awaited > queue.finished or queue.read_index < queue.write_index)
+        if queue.state == QueueState.LIVE
+        and (queue.awaited > queue.finished or 0 < queue.size // 2 < queue.write_index - queue.read_index)
     ]
 
 

@@ -20,7 +20,7 @@ def command(name: str, list_them: bool, output: Path | None, virtual: str | None
       gpudiag demo --list
       gpudiag demo use_after_free
     """
-    from gpudiag.runner.demo import sample_named, samples
+    from gpudiag.runner.demo import DEFAULT_GPU, sample_named, samples
 
     if list_them:
         width = max(map(len, samples()))
@@ -31,7 +31,7 @@ def command(name: str, list_them: bool, output: Path | None, virtual: str | None
 
     sample = sample_named(name)
     click.echo(f"gpudiag: {sample.name}: {sample.description}", err=True)
-    recording, verdict = record_and_tell(sample.command, sample.options(output, virtual), to_stdout=True)
+    recording, verdict = record_and_tell(sample.command, sample.options(output, virtual or DEFAULT_GPU), to_stdout=True)
     if not verdict or verdict.kind == "not-recorded":
         sys.exit(125)
     if sys.stdin.isatty() and sys.stdout.isatty() and not no_tui:

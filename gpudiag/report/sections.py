@@ -102,6 +102,7 @@ def findings(verdict: Verdict) -> list[Section]:
 def context(verdict: Verdict) -> list[Section]:
     """What goes between the arguments and the next step."""
     frames = telling_frames(verdict.stack, _MOST_FRAMES * (2 if verdict.kind == "host-crash" else 1))
+    lines = [f"{line:,}" for line in verdict.lines[:8]]
     candidates = [
         name_launch(launch) + (f": {launch.reason}" if launch.reason else "")
         for launch in verdict.candidates[:_MOST_CANDIDATES]
@@ -113,7 +114,7 @@ def context(verdict: Verdict) -> list[Section]:
         Section("or" if verdict.dispatch else "one of", candidates),
         Section("echoes", verdict.echoes),
         Section("tests", verdict.tests),
-        Section("log", [f"line {listed([f'{line:,}' for line in verdict.lines[:8]])}"] if verdict.lines else []),
+        Section("log", [f"line{'s' * (len(lines) > 1)} {listed(lines)}"] if lines else []),
         Section("checked", [sentence("; ".join(verdict.ruled_out))] if verdict.ruled_out else []),
         Section("note", verdict.notes),
     )

@@ -12,6 +12,7 @@ from msgspec import Struct
 from gpudiag.errors import UsageError
 from gpudiag.runner.record import RunOptions
 
+DEFAULT_GPU = "gfx90a"
 _FOLDER = Path(__file__).parent.parent / "samples"
 _SETTINGS = "DEMO"
 
@@ -21,6 +22,8 @@ class Sample(Struct, frozen=True):
 
     name: str
     description: str
+    shows: str = ""  # the kind of verdict that it should get
+    harmless: bool = False  # it cannot fault or hang a real GPU
     virtual: str = ""  # options for the virtual GPU, such as "gpus=2"
     timeout: float | None = None
     memcheck: bool = False
@@ -29,10 +32,11 @@ class Sample(Struct, frozen=True):
     def command(self) -> list[str]:
         return [sys.executable, "-m", f"gpudiag.samples.{self.name}"]
 
-    def options(self, output: Path | None = None, virtual: str | None = None, **others: Any) -> RunOptions:
+    def options(self, output: Path | None = None, virtual: str | None = DEFAULT_GPU, **others: Any) -> RunOptions:
+        """With `virtual` None, it runs on the machine's own GPU."""
         from gpudiag.virtual.runtime import sample_environment
 
-        settings = ",".join(filter(None, [virtual or "gfx90a", self.virtual]))
+        settings = virtual and ",".join(filter(None, [virtual, self.virtual]))
         own = {"timeout": self.timeout, "memcheck": self.memcheck, "ir": True, "core_dumps": False}
         runtime = {name: value for name, value in sample_environment(os.environ).items() if os.getenv(name) != value}
         return RunOptions(output=output, virtual=settings, **{**own, "variables": runtime, **others})

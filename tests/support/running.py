@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from gpudiag.runner.demo import sample_named
+from gpudiag.runner.demo import DEFAULT_GPU, sample_named
 from gpudiag.runner.record import record
 
 GPUDIAG = [sys.executable, "-m", "gpudiag"]
@@ -26,4 +26,4 @@ def verdict_of(capture):
 def record_sample(name, directory, virtual=None, **options):
     """The capture of one sample. Prefer the `sample_capture` fixture, which records each only once."""
     sample = sample_named(name)
-    return record(sample.command, sample.options(directory, virtual, quiet=True, **options)).capture
+    return record(sample.command, sample.options(directory, virtual or DEFAULT_GPU, quiet=True, **options)).capture

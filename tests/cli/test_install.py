@@ -1,0 +1,23 @@
+"""The package works once installed, far from the checkout."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_gpudiag_runs_the_demo(source, tmp_path):
+    if source == "wheel":  # by way of the sdist
+        subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, ROOT], check=True)
+    requirement = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+file://{ROOT}"
+    prefix = tmp_path / "with space"
+    subprocess.run([sys.executable, "-m", "venv", prefix], check=True)
+    subprocess.run([prefix / "bin/python", "-m", "pip", "install", "-q", "--no-compile", requirement], check=True)
+    demo = subprocess.run([prefix / "bin/gpudiag", "demo"], cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert "dispatch 41 of 81 · proved" in demo.stdout and str(prefix) in demo.stdout, demo.stderr
+    assert not list(prefix.glob("lib/*/site-packages/analyzers"))
