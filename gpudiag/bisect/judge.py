@@ -13,11 +13,13 @@ from gpudiag.bisect.trial import Failure, Observation, Outcome, RunTrial, Trial
 from gpudiag.text import counted
 
 # The chance of luck that is accepted for one step of a search, whose mistakes the confirmation catches, and for an
-# answer. A search may put up three answers before one stands, and must be wrong less than once in a hundred.
+# answer.
 STEP = 0.125
 SURE = 0.003
 RISKS = (STEP, STEP / 6, SURE)  # for the steps of each attempt at an answer
 ATTEMPTS = 20
+# A flaky failure makes the searches put up many false answers, and all of them together must stay under 1%.
+_FLAKY_MARGIN = 6
 _CONTROL_FAILURES = 3
 _MOST_REPEATS = 300
 
@@ -66,6 +68,7 @@ class Judge:
         self.tallies: dict[Trial, Tally] = defaultdict(Tally)
         self.rate = (0, 0)  # bad and good runs of the trials that have ever failed
         self._run = run
+        self._passes_before_confirming: dict[Trial, int] = {}
 
     def another(self, expected: Failure) -> "Judge":
         """For a second failure, which has a rate of its own."""
@@ -102,18 +105,24 @@ class Judge:
         return tally.bad > 0
 
     def confirm(self, trial: Trial, control: Trial, risk: float = SURE) -> Confirmation:
-        """Does `trial` pass where `control` fails? They take turns, so that a drift in the machine touches both."""
+        """Does `trial` pass where `control` fails? They take turns, so that a drift in the machine touches both.
+
+        The passes that made a search pick the trial do not count: of many trials, some pass by luck.
+        """
         changed, unchanged = self.tallies[trial], self.tallies[control]
+        uncounted = self._passes_before_confirming.setdefault(trial, changed.good)
         while not changed.bad:
             if changed.inconclusive > changed.good + 1 or changed.runs + unchanged.runs > 2 * _MOST_REPEATS:
                 return Confirmation("inconclusive")
             if not self.reproduces(control) or unchanged.inconclusive > 2 * (unchanged.bad + unchanged.good):
                 return Confirmation("inconclusive")
+            passes = changed.good - uncounted
             # The control may fail more rarely than other trials do, or more often by chance: take the worse.
-            chance = max(luck(changed.good, unchanged.bad, unchanged.good), luck(changed.good, *self.rate))
-            if chance <= risk and unchanged.bad >= _CONTROL_FAILURES:
+            chance = max(luck(passes, unchanged.bad, unchanged.good), luck(passes, *self.rate))
+            sure = chance <= risk / (_FLAKY_MARGIN if self.flaky else 1)
+            if sure and unchanged.bad >= _CONTROL_FAILURES:
                 return Confirmation("good", 1 - chance, self.contrast(trial, control))
-            turns = [control, trial] if chance <= risk or unchanged.runs < changed.runs else [trial, control]
+            turns = [control, trial] if sure or unchanged.runs < passes else [trial, control]
             self._sample((turns * self.jobs)[: self.jobs if self.flaky else min(self.jobs, 2 * _CONTROL_FAILURES)])
         return Confirmation("bad")
 
