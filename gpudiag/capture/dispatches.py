@@ -18,7 +18,8 @@ _NO_LIMIT = 1 << 64
 
 
 def _dispatch(row: tuple[Any, ...]) -> Dispatch:
-    return Dispatch(*row[:5], row[5:8], *row[8:13], row[13:16], *row[16:19])
+    fields = [*row[:5], row[5:8], *row[8:13], row[13:16], *row[16:19]]
+    return Dispatch(*fields)
 
 
 class Dispatches:
@@ -69,13 +70,18 @@ class Dispatches:
 
     def arrays(self) -> Iterator["NDArray[Any]"]:
         """Every record in order, a block at a time, with the columns of layout.DISPATCH_FIELDS."""
-        return (records for records, _ in self._arrays_and_blocks())
+        return (records for records, _ in self._arrays_and_blocks(self._blocks))
+
+    def arrays_backwards(self, last: int) -> Iterator["NDArray[Any]"]:
+        """As `arrays`, from the block that holds this number back to the first."""
+        blocks = self._blocks[: bisect_right(self._first_numbers, last)]
+        return (records for records, _ in self._arrays_and_blocks(blocks[::-1]))
 
     def pointing_into(self, start: int, end: int) -> Iterator[int]:
         """The numbers of the dispatches that have an aligned argument word in this range of addresses."""
         import numpy as np
 
-        for records, data in self._arrays_and_blocks():
+        for records, data in self._arrays_and_blocks(self._blocks):
             offsets = records["arguments_offset"][records["arguments_size"] > 0][::-1]
             if not len(offsets):
                 continue
@@ -87,11 +93,11 @@ class Dispatches:
             # The first word of packed arguments is their mask.
             yield from np.unique(numbers[owners[hits != offsets[owners]]]).tolist()
 
-    def _arrays_and_blocks(self) -> Iterator[tuple["NDArray[Any]", bytes]]:
+    def _arrays_and_blocks(self, blocks: list[Block]) -> Iterator[tuple["NDArray[Any]", bytes]]:
         import numpy as np
 
         dtype = np.dtype([(name, f"<{code}", (count,) if count > 1 else ()) for name, code, count in DISPATCH_FIELDS])
-        for block in self._blocks:
+        for block in blocks:
             data = self._file.read(block.offset)
             yield np.frombuffer(data, dtype, block.used, BLOCK_HEADER.size), data
 

@@ -122,14 +122,14 @@ def render(instructions: Sequence[Instruction], *, source_text: bool = False, ma
 
 def _source_line(source: str) -> str:
     file, _, number = source.rpartition(":")
-    lines = _source_lines(file)
+    lines = source_lines(file)
     return (
         " ".join(lines[int(number) - 1].decode(errors="replace").split())[:200] if 0 < int(number) <= len(lines) else ""
     )
 
 
 @functools.lru_cache(maxsize=64)
-def _source_lines(file: str) -> list[bytes]:
+def source_lines(file: str) -> list[bytes]:
     path = Path(file)
     try:
         return path.read_bytes().splitlines() if path.is_file() and 0 < path.stat().st_size <= _LARGEST_SOURCE else []

@@ -85,14 +85,10 @@ def _name_column(symbol: str) -> str:
     return printable(demangle(symbol)) + "\n"
 
 
-def details(code: CodeObject, kernel: Kernel) -> str:
-    """Everything known of one kernel, with each argument's name, type and place."""
-    from gpudiag.codeobject.arguments import decode_arguments
-
+def resource_facts(code: CodeObject, kernel: Kernel) -> dict[str, str]:
     agprs = f" (with {kernel.agprs} AGPRs)" * bool(kernel.agprs)
     spills = f"; spills {kernel.vgpr_spills} VGPRs, {kernel.sgpr_spills} SGPRs"
     facts = {
-        "symbol": kernel.name,
         "registers": f"{kernel.vgprs} VGPRs{agprs}, {kernel.sgprs} SGPRs"
         + spills * bool(kernel.vgpr_spills or kernel.sgpr_spills),
         "memory": f"{byte_size(kernel.lds_bytes)} of LDS, {byte_size(kernel.scratch_bytes)} of scratch per work-item"
@@ -102,6 +98,14 @@ def details(code: CodeObject, kernel: Kernel) -> str:
     if occupancy := _occupancy(code, kernel):
         limit = f", limited by {occupancy.limit}" * bool(occupancy.limit)
         facts["occupancy"] = f"{occupancy.waves} of {occupancy.max_waves} waves per SIMD{limit}"
+    return facts
+
+
+def details(code: CodeObject, kernel: Kernel) -> str:
+    """Everything known of one kernel, with each argument's name, type and place."""
+    from gpudiag.codeobject.arguments import decode_arguments
+
+    facts = {"symbol": kernel.name, **resource_facts(code, kernel)}
     arguments = decode_arguments(code, kernel, b"")
     explicit = [argument for argument in arguments if not argument.hidden]
     facts["arguments"] = (

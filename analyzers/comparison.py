@@ -1,0 +1,84 @@
+"""A launch beside the last good launch of its kernel."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpudiag.analyzers.ledger import Ledger, Refusal
+from gpudiag.analyzers.verdict import Launch, PlacedArgument
+from gpudiag.capture.layout import DispatchFlag
+from gpudiag.text import shape
+
+_MOST_TRIED = 1 << 18  # more than any queue holds in flight
+
+
+class Difference(NamedTuple):
+    name: str
+    before: str
+    after: str
+
+    @property
+    def changed(self) -> bool:
+        return self.before != self.after
+
+
+def last_good_launch(ledger: Ledger, row: int, still_wanted: Callable[[], None] = lambda: None) -> Launch | None:
+    """The latest earlier launch of the kernel that is known to have finished, and that the verdict does not suspect.
+
+    Failing that, the latest that broke no limit, whose state then says that it was still in flight.
+    """
+    part, found = ledger.locate(row)
+    evidence, dispatches = part.evidence, part.dispatches
+    if isinstance(found, Refusal):
+        kernel, last = found.launch.kernel, found.call.dispatches
+    else:
+        kernel, last = found.kernel, found.number - 1
+    symbol = evidence.symbol(kernel)
+    kernels = [k.id for k in evidence.process.kernels.values() if (k.name, k.code) == (symbol.name, symbol.code)]
+    suspects = {launch.number for _, launch in ledger.blamed.values() if launch.process == evidence.process.name}
+    fallback, tried = None, 0
+    for block in dispatches.arrays_backwards(last) if kernels else ():
+        still_wanted()
+        ran = (block["flags"] & DispatchFlag.SKIPPED.value == 0) & (block["number"] <= last)
+        for number in block["number"][ran & np.isin(block["kernel"], kernels)][::-1].tolist():
+            if number in suspects or not (dispatch := dispatches.numbered(number)):
+                continue
+            if evidence.state(dispatch, part.at) == "finished":
+                return evidence.launch(dispatch, part.at)
+            if not fallback and not any(gauge.broken for gauge in evidence.limits(dispatch)):
+                fallback = dispatch
+            tried += 1
+        if tried > _MOST_TRIED:
+            break
+    return evidence.launch(fallback, part.at) if fallback else None
+
+
+def differences(good: Launch, launch: Launch) -> list[Difference]:
+    """Every fact of the two launches, changed or not."""
+    before, after = dict(_facts(good)), dict(_facts(launch))
+    return [Difference(name, before.get(name, ""), after.get(name, "")) for name in after | before]
+
+
+def _facts(launch: Launch) -> Iterator[tuple[str, str]]:
+    yield "grid size", shape(launch.grid or ())
+    yield "work-group size", shape(launch.workgroup or ())
+    yield "LDS bytes", f"{launch.lds:,}"
+    yield "scratch bytes", f"{launch.scratch:,}"
+    yield "on queue", str(launch.queue or "none")
+    yield from _values(launch.arguments, "", launch.kernarg)
+
+
+def _values(arguments: list[PlacedArgument], prefix: str, kernarg: bytes) -> Iterator[tuple[str, str]]:
+    for argument in arguments:
+        path = prefix + ("." if prefix and argument.name[:1] not in "[+" else "") + argument.name
+        if argument.hidden:
+            continue
+        if argument.text.startswith("bytes "):  # its text is cut short, which would hide a change
+            data = kernarg[argument.offset : argument.offset + argument.size]
+            yield from ((f"{path} bytes {at}…", data[at : at + 8].hex(" ", -4)) for at in range(0, len(data), 8))
+        elif not argument.fields:
+            yield path, argument.text
+        if argument.placement:
+            yield f"{path} →", argument.placement.text
+        yield from _values(argument.fields, path, kernarg)

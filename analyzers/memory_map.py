@@ -1,0 +1,65 @@
+"""A process's memory at one moment, with the pointers of one launch and the fault in their places."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from gpudiag.analyzers.fault_address import fault_range
+from gpudiag.analyzers.ledger import Part
+from gpudiag.analyzers.placement import pointers_in
+from gpudiag.analyzers.verdict import Launch, Verdict
+from gpudiag.capture.allocations import Allocations
+from gpudiag.capture.events import MemoryFault
+from gpudiag.capture.records import Allocation
+
+NEVER = (1 << 64) - 1
+
+
+class MemoryMap(NamedTuple):
+    time: int
+    allocations: Allocations  # the live ones, and the last one freed at each address
+    pointers: list[tuple[str, int]]  # each argument's path and value
+    names: dict[int, list[str]]  # the arguments that point into each allocation, by its number
+    fault: range | None
+
+
+def memory_map(part: Part, launch: Launch | None, verdict: Verdict | None) -> MemoryMap:
+    """At the time of the failure, if there is one and it concerns this launch; otherwise when it was launched."""
+    at_failure = verdict is not None and verdict.failed and verdict.time > 0
+    time = verdict.time if verdict and at_failure else launch.time if launch else NEVER
+    latest: dict[int, Allocation] = {}
+    shown = {}
+    for allocation in part.evidence.process.allocations:
+        if allocation.time <= time:
+            if allocation.live_at(time):
+                shown[allocation.number] = allocation
+            if allocation.time >= latest.setdefault(allocation.address, allocation).time:
+                latest[allocation.address] = allocation
+    shown |= {allocation.number: allocation for allocation in latest.values()}
+    pointers, names = [], defaultdict(list)
+    for path, argument in pointers_in(launch.arguments if launch else []):
+        if argument.pointer is not None:
+            pointers.append((path, argument.pointer))
+        if argument.placement and (held := argument.placement.allocation):
+            shown[held.number] = held
+            names[held.number].append(path)
+    if verdict and verdict.allocation:
+        shown[verdict.allocation.number] = verdict.allocation
+    return MemoryMap(time, Allocations(shown.values()), pointers, dict(names), _fault(part, verdict))
+
+
+def lifetime(allocation: Allocation, allocations: Allocations) -> tuple[int, int]:
+    """The times between which a pointer into its range means this allocation: a stale one does until it is reused."""
+    there = allocations.overlapping(allocation.address, allocation.end)
+    successors = (other.time for other in there if allocation.freed_by(other.time) and other != allocation)
+    return allocation.time, min(successors, default=NEVER)
+
+
+def _fault(part: Part, verdict: Verdict | None) -> range | None:
+    if not verdict or verdict.kind != "memory-fault" or verdict.address is None:
+        return None
+    if isinstance(part.at, MemoryFault):
+        if part.at.site and part.at.site.space != "global":
+            return None
+        if part.at.address == verdict.address:
+            return fault_range(part.at)
+    return range(verdict.address, verdict.address + 1)

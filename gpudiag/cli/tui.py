@@ -1,0 +1,102 @@
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gpudiag.cli.options import output_option, virtual_option
+from gpudiag.errors import GpudiagError, UsageError
+
+if TYPE_CHECKING:
+    from gpudiag.tui.app import Explorer
+    from gpudiag.tui.source import Source
+
+_WORKLOAD = "gpudiag.workload"
+
+
+class TuiCommand(click.Command):
+    """`tui ./app` browses a binary, and only `tui -- ./app` runs it. Click would forget which was typed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            args, ctx.meta[_WORKLOAD] = args[: args.index("--")], args[args.index("--") + 1 :]
+        return super().parse_args(ctx, args)
+
+
+@click.command("tui", cls=TuiCommand)
+@output_option
+@virtual_option
+@click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="S", help="End it after S seconds.")
+@click.option("--memcheck", is_flag=True, help="With --virtual: check each access against the exact bytes allocated.")
+@click.option("--ir", is_flag=True, help="Make run-time compilers keep their IR.")
+@click.argument("paths", metavar="[CAPTURE | FILE | -- COMMAND...]", nargs=-1, type=click.Path(path_type=Path))
+@click.pass_context
+def command(
+    context: click.Context,
+    paths: tuple[Path, ...],
+    output: Path | None,
+    virtual: str | None,
+    timeout: float | None,
+    memcheck: bool,
+    ir: bool,
+) -> None:
+    """Explore a capture or a bundle, browse the kernels in a binary, or watch a command run. ? lists the keys.
+
+    \b
+      gpudiag tui                       the latest capture
+      gpudiag tui crash.zip
+      gpudiag tui libmylib.so
+      gpudiag tui -- python train.py
+
+    The options are those of `gpudiag run`, and go with a command.
+    """
+    words: list[str] | None = context.meta.get(_WORKLOAD)
+    if len(paths) + (words is not None) > 1 or words == []:
+        raise UsageError("give one capture, one file, or -- and a command")
+    if not words and (output or virtual or timeout or memcheck or ir):
+        raise UsageError("these options go with a command", "put -- before it")
+    source = None if words else _open(paths[0] if paths else None)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("the interface needs a terminal", "use ssh -t, or `gpudiag report`, `run` or `inspect`")
+    from gpudiag.tui.app import Explorer
+    from gpudiag.tui.source import Source
+
+    if source is not None:
+        _explore(Explorer(source))
+        return
+    from gpudiag.runner.record import RunOptions
+
+    options = RunOptions(output=output, virtual=virtual, timeout=timeout, memcheck=memcheck, ir=ir)
+    _explore(Explorer(Source(), (words or [], options)))
+
+
+def _open(path: Path | None) -> "Source":
+    from gpudiag.tui.opening import open_source
+
+    due = time.monotonic() + 0.5
+
+    def progress(kernels: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due and sys.stderr.isatty():
+            due = time.monotonic() + 0.1
+            click.echo(f"gpudiag: {kernels:,} kernels so far\033[K\r", err=True, nl=False)
+
+    return open_source(path, progress)
+
+
+def _explore(explorer: "Explorer") -> None:
+    """A workload has a session of its own, so it must be ended here, however the interface ends."""
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, lambda *_: explorer.call_later(explorer.exit))
+    try:
+        reason = explorer.run()
+    finally:
+        explorer.operations.finish()
+    if reason:
+        raise GpudiagError(reason)
+    if explorer.return_code:
+        sys.exit(GpudiagError.exit_status)
+    for directory in explorer.operations.recorded:
+        click.echo(f"gpudiag: recorded {directory}", err=True)

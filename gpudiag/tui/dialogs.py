@@ -1,0 +1,93 @@
+"""What comes up over the views: a page to read, a question, or a line to type."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widgets import Input
+
+from gpudiag.text import printable
+from gpudiag.tui.ink import Line
+from gpudiag.tui.widgets import Hint, KeyBar, Lines, Panel
+
+_WIDEST = 110
+_FRAME = 3  # the border's two lines, and the keys
+
+
+class Sheet(ModalScreen[str]):
+    """A page. It is dismissed with the key of the choice that was made, or with "" for none."""
+
+    DEFAULT_CSS = f"""
+    Sheet {{ align: center middle; }}
+    Sheet > Vertical {{ width: 100%; max-width: {_WIDEST}; max-height: 100%; border: round $primary; background: $background; }}
+    Sheet KeyBar {{ height: 1; }}
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "dismiss('')")]
+
+    def __init__(
+        self,
+        title: Content,
+        draw: Callable[[int], list[Line]],
+        choices: Sequence[Hint] = (),
+        closers: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        self._draw, self._choices = draw, list(choices)
+        self._closers = ["n"] if choices else ["enter", *closers]
+        self.lines = Lines(on_width=self._fill)
+        hints = [*choices, Hint("n", "no")] if choices else [Hint("esc", "close")]
+        self._keys = KeyBar(lambda: hints + [Hint("↓", "more")] * (not self.lines.at_end), "choices")
+        self._box = Vertical(self.lines, self._keys)
+        self._box.border_title = title
+
+    def compose(self) -> ComposeResult:
+        yield self._box
+
+    def on_mount(self) -> None:
+        self.watch(self.lines, "scroll_y", self._keys.redraw)
+
+    def on_key(self, event: events.Key) -> None:
+        chosen = event.key in [choice.key for choice in self._choices]
+        if chosen or event.key in self._closers:
+            event.stop()
+            self.dismiss(event.key if chosen else "")
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self:
+            self.dismiss("")
+
+    def _fill(self) -> None:
+        page = self._draw(self.lines.room)
+        self._box.styles.height = len(page) + _FRAME
+        self.lines.show(page)
+        self.call_after_refresh(self._keys.redraw)
+
+
+class Prompt(ModalScreen[str | None]):
+    """A line to type, in the footer's place. It is dismissed with the text, or with None."""
+
+    DEFAULT_CSS = """
+    Prompt { background: transparent; align: left bottom; }
+    Prompt > Horizontal { height: 1; }
+    Prompt Panel { height: 1; }
+    Prompt Input { width: 1fr; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss(None)")]
+
+    def __init__(self, label: str, text: str = "", hint: str = "") -> None:
+        super().__init__()
+        self._label = Panel(lambda width: [[(label, "key bold")]], ground="bar")
+        self._label.styles.width = len(label) + 2
+        self._input = Input(printable(text), hint, compact=True)
+        self._input.cursor_blink = False
+
+    def compose(self) -> ComposeResult:
+        yield Horizontal(self._label, self._input)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value.strip())

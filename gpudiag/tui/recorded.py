@@ -1,0 +1,147 @@
+"""A capture as a list of launches under its verdict."""
+
+import shlex
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from gpudiag.analyzers.diagnosis import diagnose
+from gpudiag.analyzers.ledger import Ledger
+from gpudiag.analyzers.query import Query
+from gpudiag.analyzers.verdict import Verdict
+from gpudiag.capture.directory import Capture
+from gpudiag.capture.events import Triple
+from gpudiag.text import counted
+from gpudiag.tui.ink import Line, cut, fit, labelled, two_sided
+from gpudiag.tui.source import Source, Subject, kernel_label
+from gpudiag.tui.verdicts import verdict_banner
+
+if TYPE_CHECKING:
+    from gpudiag.analyzers.ledger_search import Mask, Tally
+
+# The mark and the tones of each state and of each kind of blame.
+STATES = {
+    "failed": ("✗", "bad bold"),
+    "likely": ("✗", "bad bold"),
+    "candidate": ("?", "warn bold"),
+    "refused": ("✗", "bad"),
+    "in flight": ("›", "warn"),
+    "skipped": ("–", "dim"),
+    "finished": ("✓", "dim"),
+}
+_STATE_WIDTH, _GRID_WIDTH, _GROUP_WIDTH = 11, 12, 8
+_ROOM_FOR_SHAPES = 64
+
+
+class Recorded(Source):
+    views = ("launch", "args", "kernel", "isa", "ir", "stack", "memory", "output", "env", "bisect")
+    prompt = "name  #41  pid:N  rank:N  queue:N  state:in-flight|skipped|…"
+    ledger: Ledger
+
+    def __init__(self, capture: Capture, verdict: Verdict | None = None, running: bool = False) -> None:
+        """A running workload gets a verdict only once the GPU has reported an error."""
+        if not verdict and (not running or any(process.header.errors for process in capture.processes)):
+            verdict = diagnose(capture)
+        self.capture, self.verdict, self.running = capture, verdict, running
+        self.ledger = Ledger(capture, verdict)
+        self.path, self.home, self.failed = capture.path, self.ledger.home, bool(verdict and verdict.failed)
+        self.may_read_sources = capture.is_local
+        self._entry = lru_cache(maxsize=512)(self.ledger.entry)
+        launching = [part.evidence.process for part in self.ledger.parts if len(part)]
+        self._number_width = len(f"{max((process.header.dispatches for process in launching), default=0):,}")
+        self._ranked = all(process.identity.rank is not None for process in launching)
+        self._process_width = 0 if len(launching) < 2 else 5 if self._ranked else 8
+
+    def __len__(self) -> int:
+        return len(self.ledger)
+
+    def banner(self, width: int, most_lines: int) -> list[Line]:
+        if self.verdict:
+            return verdict_banner(self.verdict, width, most_lines)
+        count = sum(process.header.dispatches for process in self.capture.processes)
+        command = cut(shlex.join(self.capture.run.command), width)
+        return [
+            two_sided([("running  ", "warn bold"), (command, "bold")], [(counted(count, *self.noun), "")], width),
+            *labelled("so far", ["No GPU error."], width),
+        ]
+
+    def heading(self, width: int) -> Line:
+        cells = self._cells(width, "rank" if self._ranked else "pid", "#", "grid", "group", "q")
+        return [(cells[0] + fit("kernel", self._name_width(width)) + cells[1] + "state", "dim")]
+
+    def line(self, row: int, width: int) -> Line:
+        entry = self._entry(row)
+        process, state = entry.evidence.process, self.role(row) or entry.state
+        mark, tones = STATES[state]
+        before, after = self._cells(
+            width,
+            str(process.identity.rank if self._ranked else process.pid),
+            "–" if entry.number is None else f"{entry.number:,}",
+            _compact(entry.grid),
+            _compact(entry.workgroup),
+            str(entry.queue or "–"),
+        )
+        room = self._name_width(width)
+        name = fit(kernel_label(self.symbol(row), room), room)
+        plain_tones = {"finished": "", "in flight": ""}.get(state, tones)
+        return [(before, "dim"), (name, plain_tones), (after, "dim"), (f"{mark} {state}", tones)]
+
+    def symbol(self, row: int) -> str:
+        entry = self._entry(row)
+        return entry.evidence.symbol(entry.kernel).name
+
+    def subject(self, row: int) -> Subject:
+        part, launch, verdict = self.ledger.locate(row)[0], self.ledger.launch(row), self.verdict
+        evidence, state = part.evidence, self.role(row) or launch.state
+        subject = Subject(
+            row=row,
+            launch=launch,
+            symbol=evidence.symbol(launch.kernel_id),
+            standing=[
+                ("no dispatch · " if launch.number is None else f"dispatch {launch.number:,} · ", "dim"),
+                (state, STATES[state][1]),
+            ],
+            code=evidence.code_object(launch.kernel_id),
+            kernel=evidence.kernel(launch.kernel_id),
+            part=part,
+            frames=evidence.frames(launch.stack_id),
+        )
+        if verdict and verdict.dispatch is launch:
+            subject.instruction, subject.source = verdict.instruction, verdict.source
+        return subject
+
+    def select(self, query: Query, progress: Callable[[float], None]) -> "Mask":
+        from gpudiag.analyzers.ledger_search import select
+
+        return select(self.ledger, query, progress)
+
+    def tally(self, mask: "Mask | None", progress: Callable[[float], None]) -> "list[Tally]":
+        from gpudiag.analyzers.ledger_search import tally
+
+        return tally(self.ledger, mask, progress)
+
+    def isa(self, subject: Subject) -> str:
+        from gpudiag.report.dump import kernel_isa
+
+        return kernel_isa(self.capture, subject.symbol)
+
+    def ir(self, subject: Subject) -> list[tuple[str, str]]:
+        from gpudiag.report.dump import kernel_ir
+
+        return [(stage.suffix, stage.text) for stage in kernel_ir(self.capture, subject.symbol)]
+
+    def _cells(self, width: int, process: str, number: str, grid: str, group: str, queue: str) -> tuple[str, str]:
+        """What stands before the name, and between it and the state."""
+        before = (
+            fit(process, self._process_width) if self._process_width else ""
+        ) + f"{number:>{self._number_width}}  "
+        shapes = f" {cut(grid, _GRID_WIDTH):>{_GRID_WIDTH}} {cut(group, _GROUP_WIDTH):>{_GROUP_WIDTH}}"
+        return before, shapes * (width >= _ROOM_FOR_SHAPES) + f" {queue:>3}  "
+
+    def _name_width(self, width: int) -> int:
+        return width - sum(map(len, self._cells(width, "", "", "", "", ""))) - _STATE_WIDTH
+
+
+def _compact(sizes: Triple) -> str:
+    """`64×32`."""
+    return "×".join(map(str, sizes)).removesuffix("×1").removesuffix("×1")

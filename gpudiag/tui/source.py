@@ -1,0 +1,90 @@
+"""What the views look at: a list of launches or kernels, and the one that is selected."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from gpudiag.analyzers.ledger import Ledger, Part
+from gpudiag.analyzers.query import Query
+from gpudiag.analyzers.verdict import Frame, Launch
+from gpudiag.capture.events import KernelSymbol
+from gpudiag.codeobject.code_object import CodeObject, Kernel
+from gpudiag.codeobject.names import demangle, short_name
+from gpudiag.errors import GpudiagError
+from gpudiag.tui.ink import Line, cut
+
+if TYPE_CHECKING:
+    from gpudiag.analyzers.ledger_search import Mask, Tally
+
+
+class Subject(Struct, kw_only=True):
+    """A launch with its code. For a kernel in a binary, the launch has only names and types."""
+
+    row: int
+    launch: Launch
+    symbol: KernelSymbol
+    standing: Line  # `dispatch 41 · failed`
+    code: CodeObject | None = None
+    kernel: Kernel | None = None
+    part: Part | None = None  # None in a binary
+    frames: list[Frame] = []
+    instruction: int | None = None  # where it faulted
+    source: str | None = None
+
+
+class Source:
+    """As it stands, the empty list of a workload that has not started."""
+
+    noun = ("dispatch", "dispatches")
+    views: tuple[str, ...] = ("launch",)
+    prompt = ""  # what a search or a filter takes
+    path = Path()
+    ledger: Ledger | None = None
+    may_read_sources = running = failed = False
+    home = 0
+
+    def __len__(self) -> int:
+        return 0
+
+    def banner(self, width: int, most_lines: int) -> list[Line]:
+        return [[("starting…", "warn bold")]]
+
+    def heading(self, width: int) -> Line:
+        return []
+
+    def line(self, row: int, width: int) -> Line:
+        raise IndexError(row)
+
+    def symbol(self, row: int) -> str:
+        raise IndexError(row)
+
+    def subject(self, row: int) -> Subject:
+        raise IndexError(row)
+
+    def select(self, query: Query, progress: Callable[[float], None]) -> "Mask":
+        raise GpudiagError("the program has not started yet")
+
+    def tally(self, mask: "Mask | None", progress: Callable[[float], None]) -> "list[Tally]":
+        return []
+
+    def isa(self, subject: Subject) -> str:
+        """As `isa_text` writes it, or a `GpudiagError` that says why there is none."""
+        raise GpudiagError("there is no code")
+
+    def ir(self, subject: Subject) -> list[tuple[str, str]]:
+        """The name and the text of each stage."""
+        return []
+
+    def role(self, row: int) -> str:
+        """What the verdict makes of this row."""
+        return self.ledger.blamed[row][0] if self.ledger and row in self.ledger.blamed else ""
+
+
+def kernel_label(symbol: str, width: int) -> str:
+    """Namespaces go before the name itself is cut."""
+    name = short_name(demangle(symbol), width) or "unknown kernel"
+    while len(name) > width and "::" in name.partition("<")[0].removeprefix("…::"):
+        name = "…::" + name.removeprefix("…::").partition("::")[2]
+    return cut(name, width)

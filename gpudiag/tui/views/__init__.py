@@ -1,0 +1,25 @@
+"""The views behind the tabs. Each is imported when it is first shown."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gpudiag.tui.views.base import View
+
+_CLASSES = {
+    "args": ("arguments", "ArgumentsView"),
+    "kernel": ("kernel", "KernelView"),
+    "isa": ("code", "IsaView"),
+    "ir": ("code", "IrView"),
+    "stack": ("kernel", "StackView"),
+    "memory": ("memory", "MemoryView"),
+    "output": ("run", "OutputView"),
+    "env": ("run", "EnvironmentView"),
+    "bisect": ("run", "BisectionView"),
+}
+
+
+def new_view(name: str) -> "View":
+    module, kind = _CLASSES[name]
+    view: View = getattr(importlib.import_module(f"{__name__}.{module}"), kind)()
+    return view

@@ -1,0 +1,67 @@
+"""What all views share: they are built on a thread, and only while they are shown."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar
+
+from textual.app import ComposeResult
+
+from gpudiag.tui.background import Background, Job
+from gpudiag.tui.ink import Line, Page, message
+from gpudiag.tui.source import Source, Subject
+from gpudiag.tui.widgets import Hint, Lines, Part
+
+Fill = Callable[[bool], None]  # puts what was built on the screen; told whether it is of something new
+
+
+class View(Part):
+    DEFAULT_CSS = "View { height: 1fr; }"
+    about_subject: ClassVar[bool] = True
+    beside_list: ClassVar[bool] = False  # where the terminal is wide
+    hints: ClassVar[tuple[Hint, ...]] = ()
+
+    def __init__(self, **handlers: Any) -> None:
+        super().__init__()
+        self.lines = Lines(on_width=self.update, **handlers)
+        self.work = Background(self.app)
+        self._asked: Hashable = None
+        self._topic: Hashable = None
+
+    def compose(self) -> ComposeResult:
+        yield self.lines
+
+    def topic(self, source: Source, subject: Subject | None) -> Hashable:
+        """The place on the page is kept for as long as this stays the same."""
+        if not self.about_subject or not subject:
+            return source.path
+        return source.path, subject.launch.process, subject.launch.number, subject.launch.time or subject.row
+
+    def build(self, source: Source, subject: Subject | None, width: int, job: Job) -> Fill:
+        """Runs on a thread."""
+        page = self.page(source, subject, width) if subject else message(f"there is no {source.noun[0]} to show", width)
+        return self.filling(page)
+
+    def page(self, source: Source, subject: Subject, width: int) -> list[Line]:
+        raise NotImplementedError
+
+    def filling(self, page: Page, cursor: int = 0) -> Fill:
+        return lambda new: self.lines.show(page, cursor if new else None)
+
+    def update(self, force: bool = False) -> None:
+        source, subject, width = self.explorer.source, self.explorer.subject, self.lines.room
+        topic = self.topic(source, subject)
+        if not self.display or not self.lines.size.width or (self._asked == (source, topic, width) and not force):
+            return
+        self._asked = source, topic, width
+
+        def done(fill: Fill) -> None:
+            new, self._topic = topic != self._topic, topic
+            fill(new)
+
+        def failed(reason: str) -> None:
+            self._topic = None
+            self.show_failure(message(reason, width))
+
+        self.work.start(lambda job: self.build(source, subject, width, job), done, failed)
+
+    def show_failure(self, page: Page) -> None:
+        self.lines.show(page, 0)
