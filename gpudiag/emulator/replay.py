@@ -4,6 +4,7 @@ import re
 import struct
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from gpudiag.capture.directory import Capture
@@ -22,7 +23,7 @@ from gpudiag.emulator.replay_memory import (
     UnknownContents,
     code_regions,
 )
-from gpudiag.emulator.replay_origin import origin_of
+from gpudiag.emulator.replay_origin import Lookup, confined, move_pointers, origin_of, really_happens, split_address
 from gpudiag.errors import GpudiagError
 
 Progress = Callable[[int, int, int], None]  # the dispatch's number, work-groups done, and work-groups in all
@@ -74,24 +75,46 @@ class Replay:
         A lenient run faults only in `fault_page` and outside the address space, as hardware may have.
         """
         if self.snapshots and not lenient:  # tracking unknown values is slow, and seldom needed then
-            try:
-                return self._run(Buffers(self._live, self.snapshots, False, False, range(0)), patience, progress)
-            except UnknownContents:
-                pass
-        return self._run(Buffers(self._live, self.snapshots, True, lenient, fault_page), patience, progress)
+            with suppress(UnknownContents):
+                return self._run(self._buffers(tracked=False), patience, progress)
+        return self._run(self._buffers(True, lenient, fault_page), patience, progress)
+
+    def overrun_into_neighbour(self, patience: float, progress: Progress) -> Outcome | None:
+        """For a kernel that stays inside allocations: an access that leaves its own pointer's for another."""
+        buffers, packet = self._buffers(), self._packet()
+        moved, owners = move_pointers(self._kernarg, buffers.find, by_buffer=True)
+        run = self._finish(moved, confined(owners, buffers.find), buffers, patience, progress)
+        if not (stop := run.stop) or stop.kind != "memory-fault":
+            return None
+        copy, stop.address = split_address(stop.address)
+        unmoved = self._memory(self._kernarg, self._buffers().find, Hostcalls())
+        if copy in owners and really_happens(stop, unmoved, packet, PACKET, self._processor):
+            return Outcome(stop, argument=8 * (copy - 1))
+        return None
+
+    def _buffers(self, tracked: bool = True, lenient: bool = False, fault_page: range = range(0)) -> Buffers:
+        return Buffers(self._live, self.snapshots, tracked, lenient, fault_page)
 
     def _run(self, buffers: Buffers, patience: float, progress: Progress) -> Outcome:
-        hostcalls, packet = Hostcalls(), self._packet()
-        regions = [*self._launch_regions(packet), *hostcalls.regions, *self._code_regions()]
+        run = self._finish(self._kernarg, buffers.find, buffers, patience, progress)
+        if not (stop := run.stop or run.undecided):
+            return Outcome(stalled_at=run.where() if run.groups_done < run.groups_total else None)
+        if stop.kind == "unsupported":
+            raise GpudiagError(str(stop))
+        buffers.tracked = True  # the fault does not depend on what was not saved, so any contents will do
+        return Outcome(stop, None, origin_of(stop, run.memory, self._packet(), PACKET, self._processor, self._kernarg))
+
+    def _finish(self, kernarg: bytes, find: Lookup, buffers: Buffers, patience: float, progress: Progress) -> Run:
+        hostcalls = Hostcalls()
         run = Run(
-            Memory(regions, buffers.find),
-            packet,
+            self._memory(kernarg, find, hostcalls),
+            self._packet(),
             self._processor,
             PACKET,
             QUEUE,
             self.dispatch.packet_index,
             check_lds=not buffers.lenient,
-            track_unknown=buffers.tracked or not all(region.known for region in regions),
+            track_unknown=buffers.tracked or self.load_base not in self.snapshots,
         )
         done, deadline = 0, time.monotonic() + patience
         while not run.advance(0.05):
@@ -100,32 +123,26 @@ class Replay:
             if run.groups_done > done:
                 done, deadline = run.groups_done, time.monotonic() + patience
             elif time.monotonic() > deadline:
-                return Outcome(run.undecided) if run.undecided else Outcome(stalled_at=run.where())
-        if run.stop and run.stop.kind == "unsupported":
-            raise GpudiagError(str(run.stop))
-        if run.stop is None:
-            return Outcome()
-        buffers.tracked = True  # the fault does not depend on what was not saved, so any contents will do
-        return Outcome(
-            run.stop, argument=origin_of(run.stop, run.memory, packet, PACKET, self._processor, self._kernarg)
-        )
+                break
+        return run
+
+    def _memory(self, kernarg: bytes, find: Lookup, hostcalls: Hostcalls) -> Memory:
+        variables = [allocation for allocation in self._live if allocation.kind == AllocationKind.GLOBAL]
+        code = code_regions(self.code, self.load_base, variables, self.snapshots.get(self.load_base))
+        return Memory([*self._launch_regions(kernarg), *hostcalls.regions, *code], find)
 
     def _packet(self) -> bytes:
         dispatch, descriptor = self.dispatch, self.load_base + self.code.descriptor_address(self._kernel)
         shape = (*dispatch.workgroup, *dispatch.grid, dispatch.scratch, dispatch.lds)
         return struct.pack("<5H2x5I2Q16x", dispatch.header, dispatch.setup, *shape, descriptor % (1 << 64), KERNARG)
 
-    def _launch_regions(self, packet: bytes) -> list[Region]:
+    def _launch_regions(self, arguments: bytes) -> list[Region]:
         # The compiler may load arguments in wider pieces than were declared.
-        kernarg = bytearray(self._kernarg + bytes(64))
+        kernarg = bytearray(arguments + bytes(64))
         for slot in self._kernel.slots:
             if "hostcall" in slot.kind.lower() and slot.offset + 8 <= len(kernarg):
                 struct.pack_into("<Q", kernarg, slot.offset, HOSTCALL)
         queue = bytearray(_QUEUE_BYTES)
         struct.pack_into("<II", queue, _QUEUE_APERTURES, LDS_APERTURE >> 32, SCRATCH_APERTURE >> 32)
-        parts = (PACKET, packet), (QUEUE, bytes(queue)), (KERNARG, bytes(kernarg))
+        parts = (PACKET, self._packet()), (QUEUE, bytes(queue)), (KERNARG, bytes(kernarg))
         return [Region(address, len(data), data, writable=False) for address, data in parts]
-
-    def _code_regions(self) -> list[Region]:
-        variables = [allocation for allocation in self._live if allocation.kind == AllocationKind.GLOBAL]
-        return list(code_regions(self.code, self.load_base, variables, self.snapshots.get(self.load_base)))

@@ -118,13 +118,13 @@ class _Trial:
             # Hardware lets an access through until it leaves mapped memory. See whether the kernel gets that far.
             later = self._replay.run(patience, progress, lenient=True, fault_page=self._page)
             outcome = later if later.stop and self._matches(later.stop) else first
+        if first == Outcome():
+            outcome = self._replay.overrun_into_neighbour(patience, progress) or first
         verdict = self._verdict(outcome)
         if first.stop and outcome is not first:
             earlier = self._explain(first.stop, first.argument)
             place = earlier.source or f"{earlier.instruction:#x}"
-            verdict.evidence.append(
-                f"The first bad access, which hardware let through, is at {place}. {earlier.summary}"
-            )
+            verdict.evidence.append(f"Hardware let through an earlier bad access, at {place}. {earlier.summary}")
         saved = len(self._replay.snapshots)
         contents = f"from a snapshot of {counted(saved, 'buffer')}" if saved else "without the contents of memory"
         verdict.notes.append(f"Replayed on the CPU, {contents}.")

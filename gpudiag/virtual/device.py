@@ -22,7 +22,7 @@ class Submission(NamedTuple):
     packet_address: int
     ring_address: int
     queue_address: int
-    index: int
+    packet_index: int
 
 
 # Runs a kernel a slice at a time, yielding False when its waves are all asleep.

@@ -35,7 +35,7 @@ class Executor:
             device.settings.target,
             submission.packet_address,
             submission.queue_address,
-            submission.index,
+            submission.packet_index,
             check_lds=device.settings.memcheck,
             on_interrupt=device.events.interrupt,
         )

@@ -17,7 +17,7 @@ from gpudiag.virtual.settings import VirtualSettings
 from gpudiag.virtual.topology import write_topology
 
 # Each allocation gets pages of its own and 16 MiB of nothing around them, so no overrun lands in a neighbour.
-_APART = {"HSA_DISABLE_FRAGMENT_ALLOCATOR": "1", "HSA_SVM_GUARD_PAGES": "4096"}
+_APART = {"HSA_DISABLE_FRAGMENT_ALLOCATOR": "1", "HSA_SVM_GUARD_PAGES": "4096", "GPUDIAG_VIRTUAL_FENCES": "1"}
 
 
 class VirtualGpu:

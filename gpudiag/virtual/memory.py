@@ -34,7 +34,7 @@ class Heap:
         # Stores through these are single instructions, so the workload never sees half of one.
         self.u16, self.u32, self.u64 = self.bytes.cast("H"), self.bytes.cast("I"), self.bytes.cast("Q")
         self._base = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
-        shim = ctypes.PyDLL(native_library("virtual"))
+        shim = ctypes.PyDLL(str(native_library("virtual")))
         self.compare_exchange = shim.gpudiag_compare_exchange
         self.compare_exchange.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64]
         self.compare_exchange.restype = ctypes.c_bool

@@ -1,10 +1,14 @@
 """The virtual GPU's use of the capture: memcheck's exact sizes come from it, and its evidence goes into it."""
 
 import time
+from functools import cached_property
 from pathlib import Path
 
-from gpudiag.capture.allocations import Allocations
-from gpudiag.capture.directory import Capture
+import numpy as np
+
+from gpudiag.capture.blocks import BlockFile
+from gpudiag.capture.directory import PROCESS_SUFFIX, Capture
+from gpudiag.capture.layout import ALLOCATION, BlockKind
 from gpudiag.capture.process import Process
 from gpudiag.emulator import Memory, Stop
 from gpudiag.emulator.replay_evidence import fault_event
@@ -20,26 +24,29 @@ class Recording:
     def __init__(self, pid: int, directory: Path) -> None:
         self._pid = pid
         self._directory = directory
-        self._allocations = Allocations(())
 
     def allocated_part(self, region: Region) -> tuple[int, int]:
         """The range of a region that was asked for. All of it, where the runtime keeps it for itself."""
         start, end = region.address, region.address + region.size
-        if not self._within(region):
-            self._allocations = self._open()[1].allocations
-        parts = self._within(region) or [(start, end)]
-        return max(start, min(part[0] for part in parts)), min(end, max(part[1] for part in parts))
+        # This is asked once for every allocation, so it filters the raw records and decodes none.
+        blocks = [block for block in self._file.index() if block.kind == BlockKind.ALLOCATIONS]
+        words = np.frombuffer(b"".join(map(self._file.records, blocks)), np.uint64).reshape(-1, ALLOCATION.size // 8)
+        numbers, starts, sizes, times = words.T[:4]
+        # An address is reused, so only an allocation made since the region was can be in it.
+        within = (numbers > 0) & (times >= region.created) & (starts < end) & (starts + sizes > start)
+        if not within.any():
+            return start, end
+        return max(start, int(starts[within].min())), min(end, int((starts + sizes)[within].max()))
 
-    def _within(self, region: Region) -> list[tuple[int, int]]:
-        """An address is reused, so only an allocation made since the region was can be in it."""
-        found = self._allocations.overlapping(region.address, region.address + region.size)
-        return [(allocation.address, allocation.end) for allocation in found if allocation.time >= region.created]
+    @cached_property
+    def _file(self) -> BlockFile:
+        return BlockFile(self._directory / (self._open()[1].name + PROCESS_SUFFIX))
 
     def add_fault(self, stop: Stop, submission: Submission, memory: Memory, processor: str) -> None:
         capture, process = self._open()
         queues = [queue.id for queue in process.queues.values() if queue.address == submission.ring_address]
         recorded = process.dispatches.backwards(queue=max(queues, default=-1))
-        if dispatch := next((each for each in recorded if each.packet_index == submission.index), None):
+        if dispatch := next((each for each in recorded if each.packet_index == submission.packet_index), None):
             now, kernarg = time.monotonic_ns(), process.dispatches.kernarg(dispatch)
             argument = origin_of(stop, memory, submission.packet, submission.packet_address, processor, kernarg)
             capture.add_event(process, fault_event(stop, process, dispatch, now, process.header.dispatches, argument))

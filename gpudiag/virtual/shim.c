@@ -31,9 +31,9 @@
 #define EXPORT __attribute__((visibility("default")))
 #define NEXT(name) ({ static __typeof__(&name) next; next ? next : (next = dlsym(RTLD_NEXT, #name)); })
 
-enum { ATTACH, OPEN_DEVICE };  // requests that are not ioctls
-enum { DESCRIBE_DMA_BUFFER = 0x1c, IMPORT_DMA_BUFFER = 0x1d, EXPORT_DMA_BUFFER = 0x24, CHANGE_MAPPING = 0xff };
-enum { GPUDIAG_FAILED = 125 };
+enum { ATTACH, OPEN_DEVICE, CHANGE_MAPPING = 0xff };  // requests that are not ioctls
+enum { ALLOCATE = 0x16, DESCRIBE_DMA_BUFFER = 0x1c, IMPORT_DMA_BUFFER = 0x1d, EXPORT_DMA_BUFFER = 0x24 };
+enum { GPUDIAG_FAILED = 125, PAGE = 4096, FENCED_ALLOCATIONS = 4096 };
 
 // A descriptor and what it was opened on: programs close descriptors that they do not know, and reuse the numbers.
 struct channel {
@@ -43,6 +43,7 @@ struct channel {
 };
 
 static char directory[PATH_MAX];
+static bool fenced;
 static struct stat device;
 static struct channel lifeline;
 static __thread struct channel thread_channel;  // one each, because a wait for events blocks
@@ -51,7 +52,8 @@ static pthread_mutex_t attaching = PTHREAD_MUTEX_INITIALIZER;
 
 static bool intact(const struct channel *channel) {
     struct stat status;
-    return channel->inode && !fstat(channel->fd, &status) && S_ISSOCK(status.st_mode) && status.st_ino == channel->inode;
+    if (!channel->inode || fstat(channel->fd, &status)) return false;
+    return S_ISSOCK(status.st_mode) && status.st_ino == channel->inode;
 }
 
 static void channel_close(void *argument) {
@@ -68,7 +70,8 @@ static bool channel_open(struct channel *channel) {
     snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", folder);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     struct stat status;
-    bool connected = !TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof address)) && !fstat(fd, &status);
+    bool connected = !TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof address));
+    connected = connected && !fstat(fd, &status);
     close(folder);
     if (connected) *channel = (struct channel){fd, status.st_ino, getpid()};
     else if (fd >= 0) close(fd);
@@ -150,6 +153,7 @@ static void detach_child(void) {
 // Another library's constructor may reach the hooks before ours runs.
 static void initialize(void) {
     snprintf(directory, sizeof directory, "%s", getenv("GPUDIAG_VIRTUAL_GPU") ?: "");
+    fenced = getenv("GPUDIAG_VIRTUAL_FENCES");
     pthread_key_create(&thread_exit, channel_close);
     pthread_atfork(NULL, NULL, detach_child);
 }
@@ -163,14 +167,15 @@ static bool enabled(void) {
 __attribute__((constructor)) static void read_environment_early(void) { enabled(); }
 
 // What follows `prefix` in `path`, or NULL. Sanitizers open files before libc's string functions are usable.
-static const char *after(const char *volatile path, const char *prefix) {
+static const char *after(const char *path, const char *prefix) {
     const char *rest = path;
     while (rest && *prefix) rest = *rest == *prefix++ ? rest + 1 : NULL;
     return rest;
 }
 
 static const char *redirected(const char *path, char buffer[static PATH_MAX]) {
-    const char *rest = after(path, "/sys/devices/virtual/kfd/kfd/topology") ?: after(path, "/sys/class/kfd/kfd/topology");
+    const char *rest = after(path, "/sys/devices/virtual/kfd/kfd/topology");
+    rest = rest ?: after(path, "/sys/class/kfd/kfd/topology");
     if (!rest || !enabled()) return path;
     return snprintf(buffer, PATH_MAX, "%s/topology%s", directory, rest) < PATH_MAX ? buffer : path;
 }
@@ -219,18 +224,34 @@ static uint32_t page_of(int dma_buffer) {
     return pread(dma_buffer, &page, sizeof page, 0) == sizeof page ? page : 0;
 }
 
+// For memcheck. A page on each side of an allocation outlives it. The runtime wants guard pages around a new one,
+// which then cannot take the same address, so a stale pointer keeps faulting.
+static void fence_in(char *address, size_t size) {
+    static void *posts[2 * FENCED_ALLOCATIONS];
+    static unsigned next;
+    char *sides[] = {address - PAGE, address + size};
+    for (int side = 0; side < 2; side++) {
+        void *post = mmap(sides[side], PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        void **slot = &posts[__atomic_fetch_add(&next, 1, __ATOMIC_RELAXED) % (2 * FENCED_ALLOCATIONS)];
+        void *oldest = __atomic_exchange_n(slot, post, __ATOMIC_RELAXED);
+        if (oldest && oldest != MAP_FAILED) munmap(oldest, PAGE);
+    }
+}
+
 EXPORT int ioctl(int fd, unsigned long request, ...) {
     va_list rest;
     va_start(rest, request);
     void *argument = va_arg(rest, void *);
     va_end(rest);
     struct stat status;
-    if (_IOC_TYPE(request) != 'K' || fstat(fd, &status) || status.st_ino != device.st_ino || status.st_dev != device.st_dev)
+    bool ours = _IOC_TYPE(request) == 'K' && !fstat(fd, &status);
+    if (!ours || status.st_ino != device.st_ino || status.st_dev != device.st_dev)
         return NEXT(ioctl)(fd, request, argument);
     int none = -1;
     size_t size = _IOC_SIZE(request), number = _IOC_NR(request);
     int32_t *last_field = (int32_t *)((char *)argument + size) - 1;
     if (number == DESCRIBE_DMA_BUFFER || number == IMPORT_DMA_BUFFER) *last_field = page_of(*last_field);
+    if (number == ALLOCATE && fenced) fence_in(*(char **)argument, ((size_t *)argument)[1]);
     int result = ask_driver((uint32_t)request, argument, size, &none);
     if (number == EXPORT_DMA_BUFFER && !result) *last_field = dma_buffer_at(*last_field);
     return result;
@@ -280,7 +301,8 @@ EXPORT int amdgpu_bo_export(uint64_t buffer, int type, uint32_t *name) {
 
 EXPORT int amdgpu_bo_free(uint64_t buffer) { return 0; }
 
-EXPORT int amdgpu_bo_va_op(uint64_t buffer, uint64_t offset, uint64_t size, uint64_t address, uint64_t flags, uint32_t op) {
+EXPORT int amdgpu_bo_va_op(uint64_t buffer, uint64_t offset, uint64_t size, uint64_t address, uint64_t flags,
+                           uint32_t op) {
     enum { MAP = 1 };
     struct {
         uint64_t address, size;
@@ -292,14 +314,16 @@ EXPORT int amdgpu_bo_va_op(uint64_t buffer, uint64_t offset, uint64_t size, uint
 
 // The runtime's one use of it is to turn a buffer's name into an offset for mmap.
 EXPORT int drmCommandWriteRead(int fd, unsigned long command, uint64_t *data, unsigned long size) {
-    enum { GEM_MMAP = 1, PAGE = 4096 };
+    enum { GEM_MMAP = 1 };
     if (command != GEM_MMAP) return -EINVAL;
     *data = (*data & UINT32_MAX) * PAGE;
     return 0;
 }
 
 // For the driver process: Python has no atomic operation on shared memory.
-EXPORT void gpudiag_atomic_add(int64_t *address, int64_t amount) { __atomic_fetch_add(address, amount, __ATOMIC_SEQ_CST); }
+EXPORT void gpudiag_atomic_add(int64_t *address, int64_t amount) {
+    __atomic_fetch_add(address, amount, __ATOMIC_SEQ_CST);
+}
 
 EXPORT bool gpudiag_compare_exchange(void *address, int size, uint64_t expected, uint64_t desired) {
     if (size == 8) return __sync_bool_compare_and_swap((uint64_t *)address, expected, desired);

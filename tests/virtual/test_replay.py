@@ -44,18 +44,27 @@ def test_the_printed_command_takes_the_snapshot_that_is_missing(scenarios, tmp_p
 def test_an_overrun_is_followed_to_the_page_that_faulted(scenarios, tmp_path):
     verdict = replay(scenarios.record("runs_away", tmp_path).capture)
     assert verdict.confidence == "proved"
-    assert any("first bad access" in fact and "just past the end of `out`" in fact for fact in verdict.evidence)
+    assert any("earlier bad access" in fact and "just past the end of `out`" in fact for fact in verdict.evidence)
 
 
 def test_a_fault_that_the_run_did_not_have_is_never_proved(scenarios, tmp_path):
     capture = scenarios.record("stores_past_odd_size", tmp_path).capture
     with pytest.raises(GpudiagError, match="no dispatch of this capture failed"):
         replay(capture)
-    with pytest.raises(GpudiagError, match="has no dispatch 99; it has 1 to 2"):
+    with pytest.raises(GpudiagError, match="has no dispatch 99; it has 1 to"):
         replay(capture, 99)
-    overrun, innocent = replay(capture, 2), replay(capture, 1)
+    overrun, innocent = replay(capture, capture.processes[0].dispatches[-1].number), replay(capture, 1)
     assert (overrun.kind, overrun.confidence) == ("memory-fault", "likely")
     assert innocent.kind == "none"
+
+
+def test_an_overrun_into_a_neighbour_is_found_and_an_end_pointer_is_not_mistaken_for_one(scenarios, tmp_path):
+    overrun = replay(scenarios.record("stores_at 1030", tmp_path / "overrun").capture, 4)
+    assert (overrun.kind, overrun.confidence) == ("memory-fault", "likely")
+    assert "24 bytes past the end of `out`" in overrun.summary
+    capture = scenarios.record("walks_to_end", tmp_path / "walk").capture
+    assert capture.output == "adjacent\n1024\n"
+    assert replay(capture, 3).kind == "none"
 
 
 @pytest.mark.parametrize(

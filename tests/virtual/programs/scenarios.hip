@@ -36,6 +36,10 @@ __global__ void store(int* out, long index) {
     out[index + threadIdx.x] = 1;  // store's access
 }
 
+__global__ void fill_range(int* first, int* last) {
+    for (int* at = first + threadIdx.x; at < last; at += 64) *at = 1;
+}
+
 __global__ void reverse(int* out, int last) {
     __shared__ int tile[64];
     tile[last - threadIdx.x] = threadIdx.x;  // reverse's access
@@ -54,9 +58,7 @@ __global__ void greet(int limit) {
     assert(threadIdx.x < limit);
 }
 
-__global__ void wait_for_flag(volatile int* flag) {
-    while (!*flag) {}
-}
+__global__ void wait_for_flag(volatile int* flag) { while (!*flag) {} }
 
 __global__ void unknown_instruction() { asm volatile("s_sethalt 0"); }
 __global__ void illegal_instruction() { asm volatile(".long 0xffffffff"); }
@@ -259,6 +261,13 @@ SCENARIO(stores_at) {
     print_sum(buffers[1], 1024);
 }
 
+SCENARIO(walks_to_end) {
+    int *data = zeros(1024), *next = zeros(1024);
+    puts(next == data + 1024 ? "adjacent" : "apart");
+    fill_range<<<1, 64>>>(data, data + 1024);
+    print_sum(data, 1024);
+}
+
 SCENARIO(runs_away) {
     int* data = zeros(1000);
     count_up<<<1 << 16, 256>>>(data, 1 << 24);
@@ -272,8 +281,9 @@ SCENARIO(stores_past_odd_size) {
 }
 
 SCENARIO(stores_after_free) {
-    int *kept = zeros(64), *freed = zeros(64);
+    int* freed = zeros(64);
     CHECK(hipFree(freed));
+    int* kept = zeros(64);  // the runtime would give it the same address
     store<<<1, 64>>>(freed, 0);
     print_sum(kept, 64);
 }
