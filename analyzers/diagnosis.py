@@ -13,6 +13,7 @@ from gpudiag.analyzers.verdict import Verdict
 from gpudiag.analyzers.wording import name_failure, name_process
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import FailedCall
+from gpudiag.capture.manifest import KEPT_VERDICT_FILE
 from gpudiag.capture.process import Process
 from gpudiag.text import listed
 
@@ -22,9 +23,20 @@ _MOST_NAMED = 8
 
 def diagnose(capture: Capture) -> Verdict:
     """The first cause of the run's failure, with the failures of its other processes folded under it."""
+    if kept := kept_verdict(capture):
+        return kept
     verdict = _diagnose(capture)
     verdict.notes += run_caveats(capture)
     return verdict
+
+
+def kept_verdict(capture: Capture) -> Verdict | None:
+    """One that was reached with more than the capture holds, such as the code that a bundle leaves out."""
+    if not capture.file(KEPT_VERDICT_FILE):
+        return None
+    return capture.read_json(
+        KEPT_VERDICT_FILE, Verdict, Verdict(kind="none", confidence="unknown", summary="", next_step="")
+    )
 
 
 def diagnose_process(evidence: Evidence) -> Verdict:

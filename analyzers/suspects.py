@@ -24,11 +24,16 @@ class Suspect(NamedTuple):
 
 
 def in_flight(evidence: Evidence, queue: int, at: Failure | None) -> list[Dispatch]:
-    """Oldest first, and none from behind a fence that had not been passed."""
+    """Oldest first, and none from behind a fence or an announcement that had not been passed."""
     size = evidence.process.queues[queue].size if queue in evidence.process.queues else 0
     dispatches = list(islice(evidence.process.unfinished(queue, at), 2 * size or _MOST_IN_FLIGHT))[::-1]
     fences = (index + 1 for index, dispatch in enumerate(dispatches) if is_fenced(dispatch))
-    return dispatches[: next(fences, None)]
+    return [dispatch for dispatch in dispatches[: next(fences, None)] if _was_reached(evidence, dispatch)]
+
+
+def _was_reached(evidence: Evidence, dispatch: Dispatch) -> bool:
+    queue = evidence.process.queues[dispatch.queue]
+    return not dispatch.has(DispatchFlag.ANNOUNCED) or dispatch.packet_index < queue.read_index
 
 
 def in_flight_on(evidence: Evidence, at: Failure | None, gpu: int = -1, queue: int = 0) -> list[Dispatch]:
@@ -65,7 +70,7 @@ def blame(
 
 def proof_step(evidence: Evidence, best: list[Suspect]) -> str:
     """Serialising leaves one dispatch in flight at a time. Where that has been done, skipping settles it."""
-    if not best or any(is_fenced(suspect.dispatch) or suspect.dispatch.has(DispatchFlag.IN_GRAPH) for suspect in best):
+    if not best or any(suspect.dispatch.flags & (DispatchFlag.SERIALIZED | DispatchFlag.IN_GRAPH) for suspect in best):
         return f"To find the dispatch, run: {command_line(evidence.run, 'bisect')}"
     kernels = list(dict.fromkeys(evidence.selector(suspect.dispatch).partition("#")[0] for suspect in best))
     selector = ",".join(kernels) if len(kernels) <= _MOST_NAMED_IN_A_COMMAND and all(kernels) else "*"

@@ -5,6 +5,7 @@ import importlib
 __version__ = "0.1.0"
 
 _HOMES = {
+    "BundleOptions": "bundle.contents",
     "Capture": "capture.directory",
     "GpudiagError": "errors",
     "RunOptions": "runner.record",
@@ -14,11 +15,13 @@ _HOMES = {
     "dump": "report.dump",
     "inspect": "codeobject.inspection",
     "launcher_variables": "runner.external",
+    "markdown_report": "report.markdown",
     "open_capture": "capture.store",
     "record": "runner.record",
     "replay": "report.replay",
     "verdict_json": "report.json",
     "verdict_text": "report.text",
+    "write_bundle": "bundle.pack",
 }
 __all__ = list(_HOMES)
 

@@ -5,6 +5,8 @@ The verdict names `gather`, which is innocent. `gpudiag bisect` names `make_indi
 
 from gpudiag.samples._hip import build, download, launch, malloc, upload
 
+DEMO = {"shows": "memory-fault"}
+
 SOURCE = """
 // Marks a missing row with -1, which is four billion once it is unsigned.
 __global__ void make_indices(unsigned* indices, int count, int rows) {

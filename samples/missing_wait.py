@@ -8,6 +8,8 @@ import os
 
 from gpudiag.samples._hip import build, download, launch, malloc, new_stream, synchronize, upload, wait_for
 
+DEMO = {"shows": "memory-fault"}
+
 SOURCE = """
 __global__ void make_offsets(long* offsets) { offsets[threadIdx.x] = blockDim.x - 1 - threadIdx.x; }
 

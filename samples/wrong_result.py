@@ -7,6 +7,8 @@ import sys
 
 from gpudiag.samples._hip import build, download, launch, upload
 
+DEMO = {"shows": "none"}
+
 SOURCE = """
 __global__ void fill(float* data, float value) { data[threadIdx.x] = value; }
 __global__ void scale(float* data, float factor) { data[threadIdx.x] *= factor; }

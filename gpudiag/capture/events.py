@@ -138,6 +138,7 @@ class RefusedLaunch(Struct, kw_only=True, omit_defaults=True):
     workgroup: Triple
     grid_in_groups: bool = True
     dynamic_lds: int = 0
+    max_dynamic_lds: int = 0  # the kernel's at this moment, where a program can raise it; 0 is unknown
     gpu: int = -1
     kernarg: bytes | None = None  # the whole buffer, where the caller gave one
     parameters: list[bytes] = []  # otherwise a window behind each pointer, which the reader trims to the layout

@@ -58,6 +58,7 @@ class DispatchFlag(IntFlag):
     IN_GRAPH = 64
     STOPPED_AFTER = 128
     FENCED = 256
+    ANNOUNCED = 512
 
 
 class AllocationKind(IntEnum):

@@ -11,7 +11,9 @@ from gpudiag.capture.directory import IGNORE_FILE, RUN_FILE, Capture, origin_of,
 from gpudiag.capture.run import Run
 from gpudiag.errors import CaptureError
 
-DEFAULT_PLACE = Path(".gpudiag")
+# Bazel throws away what a test writes anywhere else.
+_BAZEL_OUTPUTS = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
+DEFAULT_PLACE = Path(_BAZEL_OUTPUTS, "gpudiag") if _BAZEL_OUTPUTS else Path(".gpudiag")
 
 
 def create_capture(run: Run, directory: Path | None = None) -> Path:

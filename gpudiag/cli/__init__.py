@@ -50,7 +50,7 @@ class LazyCommands(click.Group):
         except GpudiagError as error:
             failure = error
         print(f"gpudiag: {printable(str(failure))}", file=sys.stderr)
-        ctx.exit(failure.exit_status)
+        raise click.exceptions.Exit(failure.exit_status)
 
 
 @click.group("gpudiag", cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -30,10 +30,14 @@ def describe_machine() -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
+def has_nvidia_gpu() -> bool:
+    return NVIDIA_CONTROL.exists() or _WSL_GPU.exists()
+
+
 def device_obstacles() -> list[str]:
     if KFD.exists() and not os.access(KFD, os.R_OK | os.W_OK):
         return [f"this user may not open {KFD}: join the group that owns it, usually render"]
-    if KFD.exists() or NVIDIA_CONTROL.exists() or _WSL_GPU.exists():
+    if KFD.exists() or has_nvidia_gpu():
         return []
     remedy = "use --virtual gfx90a to run without one"
     if Path("/.dockerenv").exists() or Path("/run/.containerenv").exists():

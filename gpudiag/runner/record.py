@@ -25,7 +25,7 @@ from gpudiag.runner.output import Streams
 from gpudiag.runner.selectors import SELECTOR_VARIABLES, selectors_in, with_absolute_files
 from gpudiag.runner.signals import signals_held
 from gpudiag.runner.supervise import Supervisor
-from gpudiag.runner.variables import inherited_variables, recording_variables
+from gpudiag.runner.variables import cuda_obstacles, inherited_variables, recording_variables
 from gpudiag.text import as_text
 
 if TYPE_CHECKING:
@@ -65,7 +65,9 @@ def record(
     variables, settings = _requested_variables(options), _virtual_settings(options)
     program = _find_program(command, variables, options.directory)
     run = _describe_run(command, options, variables, settings)
-    run.obstacles = machine.program_obstacles(program) + ([] if settings else machine.device_obstacles())
+    run.obstacles = machine.program_obstacles(program) + (
+        [] if settings else machine.device_obstacles() + cuda_obstacles(variables)
+    )
     directory = create_capture(run, options.output)
     with ExitStack() as stack:
         variables |= recording_variables(directory, variables)

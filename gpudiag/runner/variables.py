@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpudiag.errors import GpudiagError
 from gpudiag.native import native_library
+from gpudiag.runner.machine import has_nvidia_gpu
 
 CUDA_INJECTION = "CUDA_INJECTION64_PATH"
 
@@ -25,6 +26,11 @@ def recording_variables(directory: Path, inherited: Mapping[str, str]) -> dict[s
     if " " in str(probe):  # LD_PRELOAD has no quoting, but a search path may hold spaces
         extend("LD_LIBRARY_PATH", ":", str(probe.parent))
         probe = Path(probe.name)
+    if not cuda_obstacles(inherited):
+        added[CUDA_INJECTION] = str(cuda_probe := native_library("cuda"))
+        # Only a preloaded probe can share CUPTI with the workload's own profiler.
+        if has_nvidia_gpu():
+            extend("LD_PRELOAD", ":", str(probe.with_name(cuda_probe.name)))
     extend("LD_PRELOAD", ":", str(probe))
     extend("HSA_TOOLS_LIB", " ", str(probe))
     # AddressSanitizer otherwise refuses to start behind a preloaded library.
@@ -32,6 +38,14 @@ def recording_variables(directory: Path, inherited: Mapping[str, str]) -> dict[s
     # ROCr otherwise loads no tool while a rocprofiler-sdk client, such as PyTorch, is present.
     added["HSA_TOOLS_ROCPROFILER_V1_TOOLS"] = "1"
     return added
+
+
+def cuda_obstacles(inherited: Mapping[str, str]) -> list[str]:
+    """CUDA loads one library this way, and another tool's is left in place."""
+    other = Path(inherited.get(CUDA_INJECTION, "")).name
+    if other in ("", "libgpudiag-cuda.so"):
+        return []
+    return [f"CUPTI is taken: {CUDA_INJECTION} loads {other}, so run without that tool"]
 
 
 def inherited_variables() -> dict[str, str]:
