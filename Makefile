@@ -23,6 +23,12 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-dev runtime
 	$(BIN)/python -m benchmarks $(BENCH)
 
+# Zig's C compiler links against an older glibc than this machine's, and auditwheel checks the result.
+DIST ?= dist
+wheel: .venv/.installed-all
+	CC='$(CURDIR)/$(BIN)/python -m ziglang cc -s -target x86_64-linux-gnu.2.28' $(BIN)/python -m build --no-isolation -o $(DIST)/plain
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --plat manylinux_2_28_x86_64 --only-plat -w $(DIST) $(DIST)/plain/*.whl
+
 # Fetched here, where its progress bar shows, and not inside the first test that needs it.
 .PHONY: runtime
 runtime: .venv/.installed-dev
@@ -40,5 +46,5 @@ $(BIN)/pip:
 	touch $@ .venv/.installed
 
 .venv/.installed-all: .venv/.installed-dev
-	$(BIN)/pip install -e '.[dev,triton]'
+	$(BIN)/pip install -e '.[dev,triton,wheel]'
 	touch $@

@@ -10,11 +10,12 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["manylinux wheel", "git"])
 def test_an_installed_gpudiag_runs_the_demo(source, tmp_path):
-    if source == "wheel":  # by way of the sdist
-        subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, ROOT], check=True)
-    requirement = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+file://{ROOT}"
+    requirement = f"git+file://{ROOT}"
+    if source != "git":  # by way of the sdist
+        subprocess.run(["make", "-o", ".venv/.installed-all", "wheel", f"DIST={tmp_path}"], cwd=ROOT, check=True)
+        [requirement] = tmp_path.glob("*manylinux*.whl")
     prefix = tmp_path / "with space"
     subprocess.run([sys.executable, "-m", "venv", prefix], check=True)
     subprocess.run([prefix / "bin/python", "-m", "pip", "install", "-q", "--no-compile", requirement], check=True)
