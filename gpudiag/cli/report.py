@@ -1,29 +1,132 @@
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from gpudiag.cli.options import capture_argument, json_option
+from gpudiag.cli.options import json_option
+
+if TYPE_CHECKING:
+    from gpudiag.analyzers.verdict import Verdict
+    from gpudiag.capture.directory import Capture
+    from gpudiag.report.grouping import Failed
+    from gpudiag.report.suites import Runner
 
 
 @click.command("report")
-@capture_argument
+@click.argument("paths", metavar="[CAPTURE]...", nargs=-1, type=click.Path(path_type=Path))
 @json_option
-def command(capture: Path | None, as_json: bool) -> None:
+@click.option("--markdown", is_flag=True, help="Print a redacted report, to paste into an issue.")
+@click.option(
+    "--skip-list",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    metavar="FILE",
+    help='Write the crashing tests there, for `pytest @FILE` or `ctest -E "$(cat FILE)"`. - is stdout.',
+)
+@click.option("--runner", type=click.Choice(["pytest", "ctest", "bazel"]), help="Whose tests go into the skip list.")
+def command(
+    paths: tuple[Path, ...], as_json: bool, markdown: bool, skip_list: Path | None, runner: "Runner | None"
+) -> None:
     """Show the verdict of CAPTURE, a directory or a bundle. The default is the latest.
+
+    Several captures, a folder of them, or one of a test run are grouped by cause.
 
     \b
       gpudiag report
       gpudiag report crash.zip --json
+      gpudiag report --markdown > issue.md
+      gpudiag report .gpudiag --skip-list crashing.txt
     """
-    from gpudiag.analyzers.diagnosis import diagnose
     from gpudiag.capture.store import open_capture
-    from gpudiag.report.json import json_document, verdict_json
+    from gpudiag.report.grouping import captures_under
+
+    to_stdout = str(skip_list) == "-"
+    if as_json + markdown + to_stdout > 1:
+        raise click.UsageError("only one of --json, --markdown and --skip-list - can have stdout")
+    found = list({path.resolve(): path for given in paths for path in captures_under(given)}.values())
+    if found == list(paths) and len(found) < 2:
+        failures = _report_one(open_capture(*found), "" if to_stdout else _form(as_json, markdown))
+    else:
+        failures = _report_many(found, paths, "" if to_stdout else _form(as_json, markdown))
+    if skip_list:
+        _write_skip_list(failures, skip_list, runner)
+
+
+def _form(as_json: bool, markdown: bool) -> str:
+    return "json" if as_json else "markdown" if markdown else "text"
+
+
+def _report_one(capture: "Capture", form: str) -> "list[Failed]":
+    from gpudiag.analyzers.diagnosis import diagnose
+    from gpudiag.report.grouping import failures_in, group_failures, is_a_suite, print_causes
     from gpudiag.report.text import print_verdict
 
-    opened = open_capture(capture)
-    verdict = diagnose(opened)
-    if as_json:
-        click.echo(json_document(verdict=verdict_json(verdict)))
-    else:
-        print_verdict(verdict, sys.stdout, opened.path)
+    verdict = diagnose(capture)
+    failures = failures_in(capture, verdict)
+    if form == "markdown":
+        from gpudiag.report.markdown import report_of
+
+        click.echo(report_of(capture, verdict, failures), nl=False)
+    elif capture.file("bisect.json"):
+        from gpudiag.report.bisection import bisection_summary
+
+        verdict.notes += [f"Bisection: {summary}" for summary in [bisection_summary(capture)] if summary]
+    if form == "json":
+        _print_json(verdict, failures)
+    elif form == "text" and is_a_suite(failures):
+        print_causes(group_failures(failures), sys.stdout)
+    elif form == "text":
+        print_verdict(verdict, sys.stdout, capture.path)
+    return failures
+
+
+def _report_many(found: list[Path], given: tuple[Path, ...], form: str) -> "list[Failed]":
+    from gpudiag.errors import CaptureError, UsageError
+    from gpudiag.report.grouping import group_failures, print_causes
+    from gpudiag.report.survey import survey
+    from gpudiag.text import counted, listed, printable
+
+    if form == "markdown" and len(found) == 1:
+        from gpudiag.capture.store import open_capture
+
+        return _report_one(open_capture(found[0]), form)
+    if form == "markdown" and found:
+        raise UsageError(f"--markdown takes one capture, and there are {len(found):,}", f"name one, such as {found[0]}")
+    if not found:
+        raise CaptureError(f"there is no capture in {listed(list(map(str, given)))}", "record one with `gpudiag run`")
+    with click.progressbar(
+        found, label="Reading", file=sys.stderr, hidden=len(found) < 20 or not sys.stderr.isatty()
+    ) as paths:
+        result = survey(paths)
+    for problem in result.problems:
+        click.echo(f"gpudiag: {printable(problem)}", err=True)
+    if not result.verdict:
+        raise CaptureError("no capture could be read")
+    if form == "json":
+        _print_json(result.verdict, result.failures, unreadable=result.problems)
+    elif form == "text":
+        print_causes(group_failures(result.failures), sys.stdout)
+        if result.not_recorded:
+            click.echo(f"\n{counted(result.not_recorded, 'capture')} of {len(found):,} recorded nothing.")
+    return result.failures
+
+
+def _print_json(verdict: "Verdict", failures: "list[Failed]", **others: object) -> None:
+    from gpudiag.report.grouping import causes_json, group_failures
+    from gpudiag.report.json import json_document, verdict_json
+
+    causes = group_failures(failures)
+    alike = (cause.failures for cause in causes if cause.verdict.signature == verdict.signature)
+    verdict.tests = [failure.case.name for failure in next(alike, []) if failure.case] or verdict.tests
+    click.echo(json_document(verdict=verdict_json(verdict), **causes_json(causes), **others))
+
+
+def _write_skip_list(failures: "list[Failed]", path: Path, runner: "Runner | None") -> None:
+    from gpudiag.report.skip_list import skip_list
+    from gpudiag.text import counted
+
+    text = skip_list((failure.case for failure in failures if failure.case), runner)
+    with click.open_file(path, "w", encoding="utf-8") as file:
+        file.write(text)
+    if unnamed := sum(failure.case is None for failure in failures):
+        click.echo(f"gpudiag: the skip list lacks {counted(unnamed, 'failure')} whose test is not known", err=True)

@@ -21,7 +21,7 @@ class Teller:
 
     def prepare(self, _directory: Path) -> None:
         """Imports take a tenth of a second, which costs nothing while the workload starts."""
-        for module in ("gpudiag.analyzers.diagnosis", "gpudiag.report.text"):
+        for module in ("gpudiag.analyzers.diagnosis", "gpudiag.report.grouping"):
             importlib.import_module(module)
 
     def tell_early(self, directory: Path) -> None:
@@ -31,16 +31,21 @@ class Teller:
 
     def tell(self, capture: Capture) -> "Verdict | None":
         from gpudiag.analyzers.diagnosis import diagnose
+        from gpudiag.report.grouping import failures_in, group_failures, is_a_suite, print_causes
         from gpudiag.report.text import print_verdict
 
         try:
             verdict = diagnose(capture)
+            failures = failures_in(capture, verdict) if capture.run.outcome != "running" else []
         except (GpudiagError, OSError) as error:
             print(f"gpudiag: {printable(str(error))}", file=sys.stderr)
             return None
         told = self._told
         with suppress(OSError):  # whoever read our stderr may have gone
-            if told and (told.signature, told.echoes) == (verdict.signature, verdict.echoes):
+            if is_a_suite(failures):
+                print(file=self._file)
+                print_causes(group_failures(failures), self._file)
+            elif told and (told.signature, told.echoes) == (verdict.signature, verdict.echoes):
                 print(
                     f"gpudiag: the verdict stands; see it again with `gpudiag report {capture.path}`", file=sys.stderr
                 )

@@ -1,0 +1,1 @@
+"""One redacted zip for a bug report. capture/unpack.py opens it."""

@@ -1,0 +1,141 @@
+"""What looks like a credential or an address. Patterns open with fixed bytes, which keeps large binaries quick."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+SECRET, USER, HOST = "<secret>", "<user>", "<host>"
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    label: str
+
+
+# What ends a credential's name or a word in it, in lower case. `--max-tokens` and `--tokenizer` are not among them.
+_KEYWORDS = (
+    "token", "secret[a-z]{0,12}", "pass(?:w(?:or)?d[a-z]{0,12}|phrase|code)?", "pwd", "key", "cred(?:entials?|s)?",
+    "auth(?:orization)?", "cookies?", "session[_-]?id", "webhook", "sig(?<![a-z]sig)(?:nature)?", "pat(?<![a-z]pat)",
+    "dsn", "bearer",
+)  # fmt: skip
+_NAME_END = r"(?![a-z])[\w-]{0,40}+"
+_SECRET_NAME = re.compile(f"(?:{'|'.join(_KEYWORDS)})(?![a-z])", re.IGNORECASE)
+_SCHEME = r"(?:(?:bearer|basic|token) +)?"
+_VALUE = r"""(?:"([^"\n\0%][^"\n\0]{2,4000})"|'([^'\n\0%][^'\n\0]{2,4000})'|(?![=:%<{(])([^\0- "',;&\x7f]{4,}))"""
+_IN_LOWER_CASE = [
+    re.compile(expression.encode())
+    for expression in (
+        *(rf"""{word}{_NAME_END}\\?["']? ?[=:] ?\\?{_SCHEME}{_VALUE}""" for word in _KEYWORDS),
+        r"bearer +([\w.~+/=-]{8,})",
+        r"://([!-.0-~]{1,600})@",
+        r"hooks\.slack\.com/([!-~]+)",
+        r"/api/webhooks/([!-~]+)",
+    )
+]
+_FLAG = re.compile(rf"(?<![\w-])-[\w-]{{0,40}}?(?:{'|'.join(_KEYWORDS)}){_NAME_END} +(?!-){_VALUE}".encode())
+_ISSUED = [
+    re.compile(rf"{prefix}(?<![A-Za-z0-9]{prefix}){rest}".encode())
+    for prefix, rest in (
+        ("gh", r"[pousr]_[A-Za-z0-9]{16,}"),
+        ("github_pat_", r"\w{16,}"),
+        ("gl", r"(?:pat|rt|dt|cbt)-[\w-]{12,}"),
+        ("hf_", r"[A-Za-z0-9]{16,}"),
+        ("sk", r"(?:-|_live_|_test_)[\w-]{16,}"),
+        ("xox", r"[a-z]-[\w-]{10,}"),
+        ("AKIA", r"[A-Z0-9]{12,}"),
+        ("ASIA", r"[A-Z0-9]{16,}"),
+        ("AIza", r"[\w-]{30,}"),
+        ("ya29", r"\.[\w.-]{20,}"),
+        ("nvapi-", r"[\w-]{20,}"),
+        ("npm_", r"[A-Za-z0-9]{30,}"),
+        ("pypi-", r"[\w-]{30,}"),
+        ("eyJ", r"[\w-]{8,2000}+\.[\w-]{4,}+(?:\.[\w-]+)?"),
+        ("-----BEGIN ", r"[A-Z ]{0,30}PRIVATE KEY[^\0]{0,8000}?(?:-----END [A-Z ]{1,40}-----|(?=\0)|\Z)"),
+    )
+]
+_MAIL = re.compile(rb"@[a-z0-9][a-z0-9-]{2,60}(?:\.[a-z0-9-]{1,60}){0,6}\.(?:com|org|net|edu|gov|[a-z]{2})(?!\w)")
+_MAILBOX = re.compile(rb"[\w.+-]{2,64}\Z")
+_LONG_WORD = re.compile(rb"(?<![\w+-])(?!_Z)[\w+-]{20,}+={0,2}")
+_MIXED = re.compile(rb"[A-Za-z0-9+]{16,}")
+_CLASSES = bytes(49 if 48 <= byte < 58 else 65 if 65 <= byte < 91 else 97 for byte in range(256))
+_BASE64_KEY = re.compile(rb"(?<![\w+/.-])[A-Za-z0-9+][A-Za-z0-9+/]{39,}+={0,2}(?![\w.-])")
+_HEX_KEY = re.compile(rb"(?<![a-z0-9])(?:[0-9a-f]{32,}+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![a-z0-9])")
+_REMOTES = [
+    (re.compile(rb"://(?:[!-.0-~]{1,600}@)?(?!localhost\b)([a-z0-9][\w.-]*)"), HOST),
+    (re.compile(rb"(?<![\w./-])(?!127\.|0\.)((?:\d{1,3}\.){3}\d{1,3})(?![\w.-])"), HOST),
+    (re.compile(rb"(?<![\w./@-])([a-z_][\w.-]{0,40})@[a-z0-9][\w.-]*(?=[:\s]|\Z)"), USER),
+    (re.compile(rb"(?<![\w./@-])[a-z_][\w.-]{0,40}@([a-z0-9][\w.-]*)(?=[:\s]|\Z)"), HOST),
+]
+_HOST_OPTION = re.compile(
+    r"(?:^|[_-])(?:host(?:s|name)?|nodelist|addr|endpoint|comm_id|server)$|^-(?-i:H|w)$", re.IGNORECASE
+)
+_USER_OPTION = re.compile(r"(?:^|[_-])(?:user(?:name)?|login|logname|account)$|^-u$", re.IGNORECASE)
+
+
+def credentials_in(data: bytes, lowered: bytes, in_code: bool) -> Iterator[Span]:
+    """In code, hashes and public addresses are the compiler's own, and stay."""
+    for pattern in _IN_LOWER_CASE:
+        yield from (Span(*found.span(found.lastindex or 0), SECRET) for found in pattern.finditer(lowered))
+    for pattern in _ISSUED:
+        yield from (Span(*found.span(), SECRET) for found in pattern.finditer(data))
+    for found in _MAIL.finditer(lowered):
+        if mailbox := _MAILBOX.search(lowered, max(found.start() - 64, 0), found.start()):
+            yield Span(mailbox.start(), found.end(), USER)
+    for found in _LONG_WORD.finditer(data):
+        if any(map(_looks_random, _MIXED.findall(found[0]))):
+            yield Span(*found.span(), SECRET)
+    if in_code:
+        return
+    yield from (Span(*found.span(found.lastindex or 0), SECRET) for found in _FLAG.finditer(lowered))
+    yield from (Span(*found.span(), SECRET) for found in _BASE64_KEY.finditer(data) if _looks_random(found[0]))
+    yield from (Span(*found.span(), SECRET) for found in _HEX_KEY.finditer(lowered))
+    for pattern, label in _REMOTES:
+        yield from (Span(*found.span(1), label) for found in pattern.finditer(lowered))
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def named_in_command(words: list[str], depth: int = 0) -> Iterator[tuple[str, str]]:
+    """Each value that its option shows to be a secret, a user or a host, with that label."""
+    for before, word in pairwise(["", *words]):
+        name, equals, value = word.partition("=")
+        if equals and re.fullmatch(r"[\w.+-]+", name):
+            yield from named_in_variables({name: value})
+        if re.fullmatch(r"-[\w.-]+", before) and not word.startswith("-"):
+            yield from named_in_variables({before: word})
+        if before == "-p" or re.match(r"-p\w", word):  # a password, where it is no port, partition or plugin
+            value = word if before == "-p" else word[2:]
+            if re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[^/\s]{7,}", value):
+                yield value, SECRET
+        if " " in word and depth < 2:
+            yield from named_in_command(words_of(word), depth + 1)
+
+
+def named_in_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for name, value in variables.items():
+        if is_secret_name(name):
+            yield value, SECRET
+        elif _HOST_OPTION.search(name) and "/" not in value:
+            yield from ((host, HOST) for host in re.findall(r"(?<![\w:.-])[A-Za-z][\w.-]*", value))
+        elif _USER_OPTION.search(name) and (name != "-u" or ":" in value):
+            user, _, password = value.partition(":")
+            yield from ((user, USER), (password, SECRET))
+
+
+def words_of(line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError:
+        return line.split()
+
+
+def _looks_random(word: bytes) -> bool:
+    """Digits, capitals and small letters in turns: `Conv2dBackwardWeights` changes class far less often."""
+    classes = word.translate(_CLASSES)
+    turns = classes.count(b"aA") + classes.count(b"a1") + classes.count(b"A1") + classes.count(b"1A")
+    return len(set(classes)) == 3 and turns >= 0.27 * len(word)

@@ -1,0 +1,198 @@
+"""A verdict as Markdown for an issue: redacted, and with the questions that maintainers ask already answered."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from gpudiag.analyzers.diagnosis import diagnose
+from gpudiag.analyzers.evidence import target_of
+from gpudiag.analyzers.placement import pointers_in
+from gpudiag.analyzers.verdict import Verdict
+from gpudiag.bisect.history import QUESTIONS, Bisection, load_bisection
+from gpudiag.capture.directory import Capture
+from gpudiag.capture.events import Identity
+from gpudiag.capture.process import Process
+from gpudiag.capture.run import Run
+from gpudiag.codeobject.names import short_name
+from gpudiag.report import sections
+from gpudiag.report.bisection import standing
+from gpudiag.report.grouping import Cause, Failed, causes_text, failures_in, group_failures, is_a_suite
+from gpudiag.report.messages import runtime_messages
+from gpudiag.report.private import Privacy
+from gpudiag.report.text import verdict_text
+from gpudiag.text import byte_size, counted, listed, printable
+
+_LONGEST_CELL, _LONGEST_LINE, _LONGEST_BLOCK = 600, 1000, 12_000  # an issue holds 65,536 characters
+_MOST_MESSAGES = 12
+_GPU_LIBRARY = re.compile(
+    r"lib(amdhip64|hsa-runtime64|hsakmt|amd_comgr|hiprtc|rccl|roc\w+|hip\w+|MIOpen|cuda|cudart|cublas\w*|cudnn|nccl)"
+    r"(-[0-9a-f]{8})?\.so"
+)
+# gpudiag's own, and those that only say where things are.
+_PLUMBING = re.compile(r"GPUDIAG_(OUTPUT|VIRTUAL|PYTEST)|HSA_TOOLS_|LD_|TMPDIR|OMPI_|PMIX?_|SLURM_|PYTEST_|TEST_")
+_SERIALIZERS = ("AMD_SERIALIZE_KERNEL", "AMD_SERIALIZE_COPY", "HIP_LAUNCH_BLOCKING", "CUDA_LAUNCH_BLOCKING")
+_NOT_TRIED = "Not tried."
+
+Row = tuple[str, str]
+
+
+def markdown_report(capture: Capture) -> str:
+    verdict = diagnose(capture)
+    return report_of(capture, verdict, failures_in(capture, verdict))
+
+
+def report_of(capture: Capture, verdict: Verdict, failures: list[Failed], privacy: Privacy | None = None) -> str:
+    """For a caller that has diagnosed the capture already."""
+    privacy = privacy or Privacy(capture, verdict)
+    verdict = privacy.verdict(verdict)
+    redactor = privacy.redactor
+    run, process = redactor.within(capture.run), _process_of(capture, verdict)
+    identity = redactor.within(process.identity) if process else Identity()
+    bisection = redactor.within(load_bisection(capture))
+    parts = [_title(verdict), fenced(verdict_text(verdict))]
+    if is_a_suite(failures):
+        causes = [
+            Cause(privacy.verdict(cause.verdict), [_redacted(one, privacy) for one in cause.failures])
+            for cause in group_failures(failures)
+        ]
+        parts += ["#### Every failure", fenced(causes_text(causes, details=False))]
+    if messages := runtime_messages(capture.output)[:_MOST_MESSAGES]:
+        parts += ["#### What the runtime said", fenced("\n".join(map(redactor.text, messages)))]
+    if command := run.command or identity.command:
+        parts += ["#### To reproduce", fenced(printable(shlex.join(command)))]
+    versions = [(name, redactor.text(text)) for name, text in versions_of(capture, process).items()]
+    settings = [f"{name}={text}" for name, text in sorted(identity.variables.items()) if not _PLUMBING.match(name)]
+    rows = [(_plain(name), code(text)) for name, text in versions]
+    parts += ["#### Environment", _table([*rows, ("Variables", " ".join(map(code, settings[:40])) or "None set.")])]
+    parts += ["#### The usual questions", _table(list(_answers(verdict, run, identity, bisection)))]
+    if bisection and bisection.findings:
+        found = [
+            (QUESTIONS[finding.question], f"{code(finding.answer)} {standing(finding)}")
+            for finding in bisection.findings[:12]
+        ]
+        parts += [f"#### Bisection, in {counted(bisection.runs, 'run')}", _table(found)]
+    parts.append("User and host names, home paths and credentials were removed by gpudiag.")
+    return "\n\n".join(parts) + "\n"
+
+
+def versions_of(capture: Capture, process: Process | None = None) -> dict[str, str]:
+    """The GPUs, the libraries that were really loaded, the driver and the system."""
+    process = process or next(iter(capture.processes), None)
+    facts = {}
+    for gpu in list(process.gpus.values())[:16] if process else ():
+        size = [f"{gpu.compute_units} CUs"] * bool(gpu.compute_units) + [byte_size(gpu.memory_size)]
+        details = [f"{name} {value}" for name, value in gpu.details.items() if name not in ("node", "pci")]
+        facts[f"GPU {gpu.index}"] = ", ".join(filter(None, [gpu.name, target_of(gpu), *size, *details]))
+    if capture.run.virtual:
+        facts["Virtual GPU"] = f"{capture.run.virtual}: gpudiag's model, not hardware"
+    paths = [path for path in process.libraries if _GPU_LIBRARY.match(PurePath(path).name)] if process else []
+    releases = {found[1] for path in paths if (found := re.search(r"/rocm-(\d[\d.]*)", path))}
+    facts["ROCm"] = listed(sorted(releases))
+    facts["Libraries loaded"] = " ".join(PurePath(path).name for path in paths)
+    system = list(capture.run.system.items())[:32]
+    facts |= {"OS" if name == "os" else name[:1].upper() + name[1:]: text for name, text in system}
+    if process and capture.run.outcome == "external":  # it may have run on another host
+        facts["Linux"] = process.identity.linux
+    return {name: text for name, text in (facts | {"gpudiag": capture.run.gpudiag}).items() if text}
+
+
+def fenced(text: str) -> str:
+    """In a fence that is longer than any that the text holds."""
+    text = _cut("\n".join(_cut(printable(line), _LONGEST_LINE) for line in text.split("\n")), _LONGEST_BLOCK)
+    fence = "`" * max(3, _longest_ticks(text) + 1)
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def code(text: str) -> str:
+    """A code span that also holds in a table: no link, mention, tag or new cell can come of it."""
+    text = _cut(printable(text), _LONGEST_CELL)
+    ticks = "`" * (_longest_ticks(text) + 1)
+    # Renderers disagree on whether a backslash before an escaped bar undoes the escape.
+    text = text.replace("\\|", "\\ |").replace("|", "\\|")
+    space = " " if len(ticks) > 1 or text.endswith("\\") else ""
+    return f"{ticks}{space}{text}{space}{ticks}" if text.strip() else ""
+
+
+def _redacted(failure: Failed, privacy: Privacy) -> Failed:
+    redactor = privacy.redactor
+    return failure._replace(case=redactor.within(failure.case), command=redactor.command(failure.command))
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[:length] + "…"
+
+
+def _plain(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9 ]{1,40}", name) else code(name)
+
+
+def _table(rows: list[Row]) -> str:
+    return "\n".join(["| | |", "|---|---|", *(f"| {name} | {text} |" for name, text in rows)])
+
+
+def _title(verdict: Verdict) -> str:
+    title = sections.TITLES[verdict.kind]
+    parts = [title[:1].upper() + title[1:], code(verdict.status or "")]
+    parts += ["in", code(short_name(verdict.kernel))] if verdict.kernel else []
+    parts += ["on a virtual" if verdict.virtual else "on", code(verdict.gpu)] if verdict.gpu else []
+    return "### " + " ".join(filter(None, parts))
+
+
+def _process_of(capture: Capture, verdict: Verdict) -> Process | None:
+    name = verdict.process.name if verdict.process else ""
+    return next((process for process in capture.processes if process.name == name), next(iter(capture.processes), None))
+
+
+def _answers(verdict: Verdict, run: Run, identity: Identity, bisection: Bisection | None) -> Iterator[Row]:
+    """What was not tried is said to be so."""
+    variables, amd = identity.variables, identity.vendor == "amd"
+    if verdict.dispatch:
+        yield "Are the buffers valid?", _buffers(verdict)
+    if verdict.dispatch and verdict.dispatch.limits:
+        broken = [code(gauge.text) for gauge in verdict.dispatch.limits if gauge.broken]
+        yield "Is the launch within limits?", f"No: {listed(broken)}" if broken else "Yes."
+    serializers = [f"{name}={variables[name]}" for name in _SERIALIZERS if variables.get(name, "0") != "0"]
+    serializers += [
+        f"GPUDIAG_SERIALIZE={','.join(terms)}" for terms in [run.controls.get("GPUDIAG_SERIALIZE")] if terms
+    ]
+    here = f"This run had {listed(list(map(code, serializers)))}." if serializers else ""
+    yield "Does it fail when serialised?", here or _tried(bisection, ("GPUDIAG_SERIALIZE", *_SERIALIZERS))
+    if amd:
+        override = variables.get("HSA_OVERRIDE_GFX_VERSION")
+        without = f"Yes, to {code(override or '')}. Without it: {_tried(bisection, ('HSA_OVERRIDE_GFX_VERSION',))}"
+        yield "Is `HSA_OVERRIDE_GFX_VERSION` set?", without if override else "No."
+    if bisection and bisection.rate[1]:
+        yield "How often does it fail?", f"In {bisection.rate[0]:,} of {counted(bisection.rate[1], 'run')}."
+    else:
+        yield "How often does it fail?", "One run was recorded."
+    yield f"On the latest {'ROCm? On NVIDIA' if amd else 'CUDA'}?", "Not known: the versions used are above."
+    wanted = f"Not recorded. Add the output of `sudo dmesg -T \\| grep -i {'amdgpu' if amd else 'nvrm'}`."
+    yield "What does `dmesg` say?", "Nothing: no driver was involved." if run.virtual else wanted
+
+
+def _buffers(verdict: Verdict) -> str:
+    found = pointers_in(verdict.dispatch.arguments) if verdict.dispatch else ()
+    placed = [(name, argument.placement) for name, argument in found if argument.placement]
+    if doubtful := [code(f"{name}: {placement.text}") for name, placement in placed if placement.state != "live"]:
+        return f"At the launch: {listed(doubtful[:8])}."
+    if not placed:
+        return "No argument is known to be a pointer."
+    bounds = "See the cause for the access that faulted." if verdict.address is not None else "Bounds were not checked."
+    return f"Each pointer ({len(placed):,}) was in a live allocation at the launch. {bounds}"
+
+
+def _tried(bisection: Bisection | None, names: tuple[str, ...]) -> str:
+    """Only trials that changed nothing else say anything of these variables."""
+    trials = (
+        [one for one in bisection.trials if one.variables and set(one.variables) <= set(names)] if bisection else []
+    )
+    answers = []
+    for label in list(dict.fromkeys(trial.label for trial in trials))[:4]:
+        outcomes = [trial.outcome for trial in trials if trial.label == label]
+        answers.append(f"{code(label)}: failed in {outcomes.count('bad'):,} of {counted(len(outcomes), 'run')}.")
+    return " ".join(answers) or _NOT_TRIED

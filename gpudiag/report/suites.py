@@ -1,0 +1,170 @@
+"""Which test a recorded process, or a moment in one, belongs to."""
+
+import re
+from bisect import bisect_right
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from gpudiag.analyzers.verdict import Verdict
+from gpudiag.capture.directory import Capture, write_whole
+from gpudiag.capture.process import Process
+
+TESTS_FILE = "tests.json"
+TIMELINE_SUFFIX = ".tests.jsonl"  # after the pid; one `Began` a line
+Runner = Literal["pytest", "ctest", "bazel"]
+
+_CTEST_ENTRY = re.compile(
+    r'^\d+/\d+ Test: ([^\n]+)\nCommand: ([^\n]*)\nDirectory: ([^\n]*)\n(.*?)^<end of output>$(.*?)^"\1" end time',
+    re.MULTILINE | re.DOTALL,
+)
+_LARGEST_LOG = 256 << 20
+_CLOCK_SLACK = 5.0
+
+
+class Case(Struct, frozen=True, omit_defaults=True):
+    """One test of a suite."""
+
+    name: str
+    runner: Runner
+    passed: bool = False  # it may expect the failure, or not notice it
+    is_prefix: bool = False  # of another test's name, which pytest's --deselect would then drop too
+
+
+class Began(Struct, frozen=True, array_like=True):
+    time: int
+    case: Case
+
+
+class _Logged(NamedTuple):
+    case: Case
+    command: list[str]
+    directory: str
+    output: str
+
+
+def launch_times(verdict: Verdict) -> list[int]:
+    """When the work that may be at fault was asked for."""
+    if verdict.dispatch and verdict.confidence != "candidates":
+        return [verdict.dispatch.time]
+    return [launch.time for launch in (verdict.dispatch, *verdict.candidates) if launch] or [verdict.time]
+
+
+def keep_cases(capture: Capture, cases: dict[str, Case]) -> None:
+    """`cases` is by process name."""
+    write_whole(capture.directory / TESTS_FILE, msgspec.json.encode(cases))
+
+
+class CaseFinder:
+    """Names the tests of one capture. What comes from the runner's own files is kept, as its next run replaces them."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self._kept = capture.read_json(TESTS_FILE, dict[str, Case], {})
+        self._logs: dict[Path, list[_Logged]] = {}
+
+    def cases(self, failed: list[tuple[Process, Verdict]]) -> dict[str, Case]:
+        """By process name."""
+        if self._capture.file(TESTS_FILE):
+            return self._kept
+        cases = {process.name: case for process, verdict in failed if (case := self._case(process, verdict))}
+        if cases and self._capture.is_local and self._capture.run.outcome not in ("running", "external"):
+            with suppress(OSError):
+                keep_cases(self._capture, cases)
+        return cases
+
+    def _case(self, process: Process, verdict: Verdict) -> Case | None:
+        variables = process.identity.variables
+        if target := variables.get("TEST_TARGET"):
+            return Case(target, "bazel")
+        if self._capture.is_local and (case := self._from_ctest(process, verdict)):
+            return case
+        if timeline := self._timeline(process.pid):
+            starts = [began.time for began in timeline]
+            places = {bisect_right(starts, time) - 1 for time in launch_times(verdict)}
+            return timeline[min(places)].case if len(places) == 1 and min(places) >= 0 else None
+        # In pytest's own process the variable names only the first test that used the GPU.
+        is_pytest = any("pytest" in PurePath(word).parts[-2:] or "stdin" in word for word in process.identity.command)
+        if (current := variables.get("PYTEST_CURRENT_TEST")) and not is_pytest:
+            name = current.rpartition(" (")[0] or current
+            known = (began.case for began in self._timeline(process.identity.parent) if began.case.name == name)
+            return next(known, Case(name, "pytest"))
+        return None
+
+    def _timeline(self, pid: int) -> list[Began]:
+        path = self._capture.file(f"{pid}{TIMELINE_SUFFIX}")
+        with suppress(msgspec.MsgspecError, UnicodeError):
+            return msgspec.json.Decoder(Began).decode_lines(path.read_bytes()) if path else []
+        return []
+
+    def _from_ctest(self, process: Process, verdict: Verdict) -> Case | None:
+        """By its command; else by an address that only this process printed; else as the only one to fail so."""
+        identity = process.identity
+        logged = self._ctest_log(identity.directory) or self._ctest_log(identity.executable) or self._run_log
+        started = [test for test in logged if _starts(test.command, identity.command)]
+        marks = [hex(queue.address) for queue in process.queues.values() if queue.address]
+        marks += [hex(verdict.address)] if (verdict.address or 0) >> 32 else []  # type: ignore[arg-type]
+        found = started or [test for test in logged if not test.case.passed]
+        narrowings = (
+            lambda test: any(mark in test.output for mark in marks),
+            lambda test: bool(started) and test.directory == identity.directory,
+            lambda test: not test.case.passed and _tells_of(test.output, verdict),
+        )
+        is_certain = bool(started)
+        for fits in narrowings:
+            if not (is_certain and len(found) == 1) and (fitting := list(filter(fits, found))):
+                found, is_certain = fitting, True
+        return found[0].case if is_certain and len(found) == 1 else None
+
+    @cached_property
+    def _run_log(self) -> list[_Logged]:
+        run = self._capture.run
+        places = [str(Path(run.directory, word)) for word in [*run.command[1:], "."] if not word.startswith("-")]
+        return next(filter(None, map(self._ctest_log, places[-8:])), [])
+
+    def _ctest_log(self, place: str) -> list[_Logged]:
+        """The log that this run wrote, in the build tree that holds `place`."""
+        for folder in (Path(place), *Path(place).parents):
+            if folder not in self._logs:
+                self._logs[folder] = []
+                with suppress(OSError, ValueError):
+                    for path in filter(self._is_of_this_run, folder.glob("Testing/Temporary/LastTest[._]*")):
+                        self._logs[folder] += _read_ctest_log(path.read_text(errors="replace"))
+            if self._logs[folder]:
+                return self._logs[folder]
+        return []
+
+    def _is_of_this_run(self, path: Path) -> bool:
+        run, status = self._capture.run, path.stat()
+        started = datetime.fromisoformat(run.started).timestamp()
+        ended = started + run.seconds + _CLOCK_SLACK if run.seconds else float("inf")
+        return started <= status.st_mtime <= ended and status.st_size <= _LARGEST_LOG
+
+
+def _read_ctest_log(text: str) -> list[_Logged]:
+    entries = (_CTEST_ENTRY.search(part) for part in re.split(r"(?m)^\d+/\d+ Testing: ", text))
+    return [
+        _Logged(Case(found[1], "ctest", "Test Pass" in found[5]), found[2][1:-1].split('" "'), found[3], found[4])
+        for found in entries
+        if found
+    ]
+
+
+def _starts(test: list[str], command: list[str]) -> bool:
+    """Itself, behind a launcher such as mpirun, or as a script whose interpreter the kernel put first."""
+
+    def same(ours: list[str], theirs: list[str]) -> bool:
+        return bool(ours and theirs) and (PurePath(ours[0]).name, ours[1:]) == (PurePath(theirs[0]).name, theirs[1:])
+
+    return same(test[-len(command) :], command) or same(test, command[1:])
+
+
+def _tells_of(output: str, verdict: Verdict) -> bool:
+    from gpudiag.analyzers.logs.explain import explain_text
+
+    return explain_text(output).kind == verdict.kind
