@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import time
+from collections.abc import Callable
 
 from gpudiag.samples import _hip
 
@@ -19,7 +20,8 @@ def launches(count: int, depth: int) -> float:
     pool = _hip.malloc(1 << 18).value or 0
     values = (ctypes.c_uint64 * 5)(pool, pool, pool, 0x3F800000, 256)
     pointers = (ctypes.c_void_p * 5)(*(ctypes.addressof(values) + 8 * index for index in range(5)))
-    launch, function, address = _hip.hip.hipModuleLaunchKernel, kernel.function, ctypes.addressof(pointers)
+    launch: Callable[..., object] = _hip.hip.hipModuleLaunchKernel
+    function, address = kernel.function, ctypes.addressof(pointers)
     spent = 0
     for first in range(-BURST, count, BURST):
         start = time.thread_time_ns()

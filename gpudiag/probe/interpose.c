@@ -24,6 +24,13 @@ EARLY static lookup *real_dlsym(void) {
     return LOAD(real);
 }
 
+/* Both vendors' probes may be preloaded, and each must see the lookups that the other has no use for. */
+EARLY static lookup *next_dlsym(void) {
+    static lookup *next;
+    if (!LOAD(next)) STORE(next, (lookup *)real_dlsym()(RTLD_NEXT, "dlsym"));
+    return LOAD(next) ? LOAD(next) : real_dlsym();
+}
+
 void *find_symbol(void *handle, const char *name) {
     void *found = real_dlsym()(handle, name);
     if (!found) dlerror();
@@ -55,7 +62,7 @@ EARLY __attribute__((used)) lookup *choose_dlsym(void *handle, const char *name)
     if (handle == RTLD_NEXT || !name) return real_dlsym();
     bool wanted = starts_with(name, vendor_prefix);
     if (wanted || starts_with(name, "PyInit_")) process_notice_runtime();
-    return wanted && vendor_wraps(name) ? diverting_dlsym : real_dlsym();
+    return wanted && vendor_wraps(name) ? diverting_dlsym : next_dlsym();
 }
 
 /* RTLD_NEXT and RTLD_DEFAULT depend on who calls, so the real dlsym must be reached by a jump, not a call. */

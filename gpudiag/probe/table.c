@@ -46,3 +46,8 @@ void table_set(struct table *table, uint64_t key, uint64_t value) {
     *entry = (struct table_entry){key, value};
     if (!value) vacate(table, entry - table->entries);
 }
+
+void table_clear(struct table *table) {
+    if (table->entries) munmap(table->entries, table->capacity * sizeof *table->entries);
+    *table = (struct table){0};
+}

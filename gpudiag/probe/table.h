@@ -33,6 +33,8 @@ struct table {
 uint64_t table_get(const struct table *table, uint64_t key);
 /* A value of 0 removes the key. Without memory, a new key is left out. */
 void table_set(struct table *table, uint64_t key, uint64_t value);
+/* Gives its memory back, and leaves it empty. */
+void table_clear(struct table *table);
 
 #define TABLE_GET(table, key) ((void *)table_get(table, (uint64_t)(key)))
 #define TABLE_SET(table, key, pointer) table_set(table, (uint64_t)(key), (uint64_t)(pointer))

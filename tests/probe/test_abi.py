@@ -22,6 +22,8 @@ LAYOUTS = {
     ("barrier", "hsa_barrier_and_packet_t"): "dependencies=dep_signal completion=completion_signal",
     ("system_event", "hsa_amd_event_t"): "type=event_type agent=memory_fault.agent "
     "fault.address=memory_fault.virtual_address fault.reason=memory_fault.fault_reason_mask",
+    ("pointer_info", "hsa_amd_pointer_info_t"): "type gpu_base=agentBaseAddress host_base=hostBaseAddress "
+    "owner=agentOwner",
     ("loader_table", "hsa_ven_amd_loader_1_01_pfn_t"): "loaded_info=hsa_ven_amd_loader_loaded_code_object_get_info "
     "iterate_loaded=hsa_ven_amd_loader_executable_iterate_loaded_code_objects",
     ("kernel_node", "hipKernelNodeParams"): "workgroup=blockDim extra function=func grid=gridDim "

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from gpudiag.capture.events import FailedCall, LoadedCode, MemoryFault, QueueError
+from gpudiag.capture.events import ArgumentBuffer, FailedCall, LoadedCode, MemoryFault, QueueError
 from gpudiag.capture.layout import AllocationKind, DispatchFlag, ProcessState, QueueState
 from gpudiag.codeobject.code_object import CodeObject
 from tests.support.probed import HIP_5, PROGRAMS, all_runtimes, both_runtimes, processes_in, slow, tagged_launches
@@ -102,6 +102,7 @@ def test_modules_are_told_apart_though_buffers_are_wiped_and_addresses_reused(ru
     assert [saved(launch.kernel) for launch in refused] == expected
     assert [struct.unpack("<3q", launch.kernarg)[1] for launch in refused] == list(range(12))
     assert (refused[0].grid, refused[0].grid_in_groups) == ((4096, 1, 1), False)
+    assert [(each.kernel, each.size) for each in process.events_of(ArgumentBuffer)] == [(1, 24), (2, 24)]
     bases = [code.load_base for code in process.events_of(LoadedCode)]
     assert len(set(bases)) < len(bases), "no address was reused"
     assert CodeObject(saved(refused[1].kernel), "").kernel("tagged").max_workgroup_size == 128

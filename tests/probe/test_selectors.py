@@ -119,6 +119,13 @@ def test_a_snapshot_holds_what_the_launch_can_reach_as_it_was_just_before(run, w
     assert [ran.process.allocations.holding(address, dispatch.time).kind for address in saved] == [AllocationKind.CODE]
 
 
+@both_runtimes
+def test_a_snapshot_of_pinned_managed_and_host_memory(run, workload, rocm):
+    ran = run(workload, "host-pointers", rocm=rocm, GPUDIAG_SNAPSHOT="tagged")
+    saved = {int(path.stem, 16): path.read_bytes() for path in ran.directory.glob("snapshots/*/*/*")}
+    assert [struct.unpack_from("<q", saved[address])[0] for address in ran.printed.values()] == [11, 22, 33]
+
+
 @slow
 def test_snapshots_stay_within_their_bound(run, workload):
     ran = run(workload, "pointers", GPUDIAG_SNAPSHOT="follow", GPUDIAG_SNAPSHOT_MB=0.001)

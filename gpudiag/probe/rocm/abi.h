@@ -113,6 +113,13 @@ struct system_event {
     };
 };
 
+/* hsa_amd_pointer_info_t */
+struct pointer_info {
+    uint32_t size, type;
+    uint64_t gpu_base, host_base, unused[2];
+    handle owner;
+};
+
 typedef status each_handle(handle item, void *data);
 typedef status each_part(handle executable, handle part, void *data);
 
@@ -132,8 +139,8 @@ struct loader_table {
     X(AMD_AGENT_INFO_UCODE_VERSION, 0xa108) X(AMD_AGENT_INFO_SDMA_UCODE_VERSION, 0xa109)                             \
     X(AMD_SYSTEM_INFO_BUILD_VERSION, 0x200) X(AMD_MEMORY_POOL_INFO_SEGMENT, 0) X(AMD_MEMORY_POOL_INFO_SIZE, 2)       \
     X(AMD_SEGMENT_GLOBAL, 0) X(AMD_SEGMENT_GROUP, 3) X(AMD_SIGNAL_AMD_GPU_ONLY, 1) X(EXTENSION_AMD_LOADER, 0x201)    \
-    X(SYMBOL_KIND_VARIABLE, 0) X(SYMBOL_KIND_KERNEL, 1) X(EXECUTABLE_SYMBOL_INFO_TYPE, 0)                            \
-    X(EXECUTABLE_SYMBOL_INFO_NAME_LENGTH, 1) X(EXECUTABLE_SYMBOL_INFO_NAME, 2)                                       \
+    X(EXT_POINTER_TYPE_UNKNOWN, 0) X(EXT_POINTER_TYPE_LOCKED, 2) X(SYMBOL_KIND_VARIABLE, 0) X(SYMBOL_KIND_KERNEL, 1) \
+    X(EXECUTABLE_SYMBOL_INFO_TYPE, 0) X(EXECUTABLE_SYMBOL_INFO_NAME_LENGTH, 1) X(EXECUTABLE_SYMBOL_INFO_NAME, 2)     \
     X(EXECUTABLE_SYMBOL_INFO_VARIABLE_SIZE, 9) X(EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE, 11)             \
     X(EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS, 21) X(EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT, 22)                       \
     X(VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_AGENT, 3)                                                               \
@@ -165,15 +172,15 @@ enum { CONSTANTS(ENUMERATOR) };
     X(amd, 16, amd_memory_async_copy) X(amd, 17, amd_memory_async_copy_on_engine)                                    \
     X(amd, 20, amd_agents_allow_access) X(amd, 23, amd_memory_lock) X(amd, 24, amd_memory_unlock)                    \
     X(amd, 25, amd_memory_fill) X(amd, 26, amd_interop_map_buffer) X(amd, 27, amd_interop_unmap_buffer)              \
-    X(amd, 31, amd_ipc_memory_create) X(amd, 32, amd_ipc_memory_attach) X(amd, 33, amd_ipc_memory_detach)            \
-    X(amd, 34, amd_signal_create) X(amd, 35, amd_ipc_signal_create) X(amd, 36, amd_ipc_signal_attach)                \
-    X(amd, 37, amd_register_system_event_handler) X(amd, 41, amd_memory_async_copy_rect)                             \
-    X(amd, 43, amd_memory_lock_to_pool) X(amd, 47, amd_svm_attributes_set) X(amd, 49, amd_svm_prefetch_async)        \
-    X(amd, 54, amd_portable_export_dmabuf) X(amd, 56, amd_vmem_address_reserve) X(amd, 57, amd_vmem_address_free)    \
-    X(amd, 58, amd_vmem_handle_create) X(amd, 59, amd_vmem_handle_release) X(amd, 60, amd_vmem_map)                  \
-    X(amd, 61, amd_vmem_unmap) X(amd, 62, amd_vmem_set_access) X(amd, 64, amd_vmem_export_shareable_handle)          \
-    X(amd, 65, amd_vmem_import_shareable_handle) X(amd, 70, amd_vmem_address_reserve_align)                          \
-    X(amd, 79, amd_memory_async_batch_copy) X(amd, 87, amd_queue_create)
+    X(amd, 29, amd_pointer_info) X(amd, 31, amd_ipc_memory_create) X(amd, 32, amd_ipc_memory_attach)                 \
+    X(amd, 33, amd_ipc_memory_detach) X(amd, 34, amd_signal_create) X(amd, 35, amd_ipc_signal_create)                \
+    X(amd, 36, amd_ipc_signal_attach) X(amd, 37, amd_register_system_event_handler)                                  \
+    X(amd, 41, amd_memory_async_copy_rect) X(amd, 43, amd_memory_lock_to_pool) X(amd, 47, amd_svm_attributes_set)    \
+    X(amd, 49, amd_svm_prefetch_async) X(amd, 54, amd_portable_export_dmabuf) X(amd, 56, amd_vmem_address_reserve)   \
+    X(amd, 57, amd_vmem_address_free) X(amd, 58, amd_vmem_handle_create) X(amd, 59, amd_vmem_handle_release)         \
+    X(amd, 60, amd_vmem_map) X(amd, 61, amd_vmem_unmap) X(amd, 62, amd_vmem_set_access)                              \
+    X(amd, 64, amd_vmem_export_shareable_handle) X(amd, 65, amd_vmem_import_shareable_handle)                        \
+    X(amd, 70, amd_vmem_address_reserve_align) X(amd, 79, amd_memory_async_batch_copy) X(amd, 87, amd_queue_create)
 
 struct dim3 {
     uint32_t axes[3];

@@ -16,6 +16,15 @@ struct gpu {
 
 int gpu_of(handle agent_or_pool) { return (int)table_get(&gpus, agent_or_pool) - 1; }
 
+/* The runtime would read all but a GPU's own memory with memcpy, even where the CPU has no such address. */
+bool agents_copy(void *to, uint64_t from, size_t size) {
+    struct pointer_info info = {.size = sizeof info};
+    if (HSA(amd_pointer_info, from, &info, NULL, NULL, NULL)) return false;
+    if (info.type == EXT_POINTER_TYPE_LOCKED) from += info.host_base - info.gpu_base;
+    else if (info.type != EXT_POINTER_TYPE_UNKNOWN && gpu_of(info.owner) >= 0) return !HSA(memory_copy, to, from, size);
+    return readable((const void *)from, size) && memcpy(to, (const void *)from, size);
+}
+
 static status add_pool(handle pool, void *data) {
     struct gpu *gpu = data;
     uint32_t segment = UINT32_MAX;

@@ -6,3 +6,5 @@
 void agents_attach(void);
 /* The index of the GPU that is this agent or owns this pool; -1 for anything else. */
 int gpu_of(handle agent_or_pool);
+/* Copies from an address as a kernel knows it. */
+bool agents_copy(void *to, uint64_t from, size_t size);

@@ -3,6 +3,7 @@
 #include "../process.h"
 #include "../snapshots.h"
 #include "../writer.h"
+#include "agents.h"
 #include "fences.h"
 #include "packets.h"
 #include "progress.h"
@@ -40,14 +41,12 @@ static void stop_after(struct queue *queue, uint64_t number, const struct kernel
     }
 }
 
-static bool copy_from_gpu(void *to, uint64_t from, size_t size) { return !HSA(memory_copy, to, from, size); }
-
 static uint16_t prepare(const struct packet *packet, const struct kernel *kernel, unsigned controls) {
     uint16_t flags = controls & CONTROL_SKIP ? DISPATCH_SKIPPED : 0;
     if (!(controls & CONTROLS_THAT_WAIT) || !fence_drain()) return flags;
     if (controls & CONTROLS_THAT_WAIT_AFTER) flags |= DISPATCH_SERIALIZED;
     if (controls & CONTROL_SNAPSHOT && snapshot_take(header->dispatches + 1, packet_arguments(packet, kernel),
-                                                     kernel->kernarg_size, packet->kernel_object, copy_from_gpu))
+                                                     kernel->kernarg_size, packet->kernel_object, agents_copy))
         flags |= DISPATCH_SNAPSHOT;
     return flags;
 }

@@ -19,7 +19,7 @@
 #define STUB_ARGUMENTS f, grid, workgroup, parameters, lds, stream
 
 /* What to do with each call's outcome. They can use `error`, `call`, `real` and the call's own parameters. */
-#define LAUNCH(...) if (error) refusal_of_launch(call, error, real, (struct hip_launch){.function = __VA_ARGS__})
+#define LAUNCH(...) launched(call, error, real, &(struct hip_launch){.function = __VA_ARGS__})
 #define STUB_LAUNCH LAUNCH(f, grid, workgroup, lds, parameters, NULL, false)
 #define DESCRIBED (error && readable(p, sizeof *p))
 #define NODE \
@@ -96,6 +96,11 @@ enum hip_call { HIP_CALLS(HIP_ID) HIP_CALL_COUNT };
 static void *next_definitions[HIP_CALL_COUNT], *looked_up[HIP_CALL_COUNT];
 static struct table by_caller;
 static __thread bool inside; /* older HIP calls its own exports */
+
+static inline void launched(const char *call, int error, const void *real, const struct hip_launch *launch) {
+    if (error) refusal_of_launch(call, error, real, *launch);
+    else if (launch->extra && !launch->parameters) refusals_buffer_accepted(real, launch->function, launch->extra);
+}
 
 /* Where the driver can migrate pages, HIP maps managed memory itself, and HSA sees neither end of its life. */
 static void managed(void *memory, size_t size) {

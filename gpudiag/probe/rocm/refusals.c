@@ -10,6 +10,7 @@
 #include "../process.h"
 #include "../stacks.h"
 #include "../table.h"
+#include "../writer.h"
 #include "agents.h"
 #include "code.h"
 #include "metadata.h"
@@ -21,6 +22,7 @@
 #define ANY_CODE UINT64_MAX
 
 static struct table serials; /* of the code objects of modules and functions */
+static struct table buffers; /* the sizes seen, by function and again by kernel */
 
 uint64_t refusals_before_load(void) {
     LOCKED;
@@ -55,7 +57,7 @@ static bool is_live_handle(const void *function) {
     return code || serial == ANY_CODE;
 }
 
-void refusals_after_fork(void) { serials = (struct table){0}; }
+void refusals_after_fork(void) { serials = buffers = (struct table){0}; }
 
 static struct module module_of(const void *address) {
     struct module module = {0};
@@ -97,14 +99,23 @@ static struct source source_of(const char *name, const void *function, const cha
     return source;
 }
 
-static void add_buffer(void **extra, const struct kernel *kernel) {
-    const void *buffer = NULL;
-    const size_t *size = NULL;
-    for (int pair = 0; pair < MOST_EXTRA_PAIRS && readable(extra, 2 * sizeof *extra); pair++, extra += 2) {
-        if ((uintptr_t)extra[0] == EXTRA_BUFFER) buffer = extra[1];
-        else if ((uintptr_t)extra[0] == EXTRA_BUFFER_SIZE) size = extra[1];
-        else break;
+static struct kernel *kernel_from(struct source source, const char *name) {
+    if (source.code) return code_kernel_named(source.code, name);
+    return name ? kernel_named(name, "", 0, NULL, NULL) : kernel_unknown();
+}
+
+/* The value that follows this key in a launch's `extra` list. Only a list that HIP accepted can be trusted. */
+static const void *extra_value(void **extra, uintptr_t key, bool trusted) {
+    for (int pair = 0; pair < MOST_EXTRA_PAIRS && (trusted || readable(extra, 2 * sizeof *extra)); pair++, extra += 2) {
+        if ((uintptr_t)extra[0] == key) return extra[1];
+        if ((uintptr_t)extra[0] != EXTRA_BUFFER && (uintptr_t)extra[0] != EXTRA_BUFFER_SIZE) break;
     }
+    return NULL;
+}
+
+static void add_buffer(void **extra, const struct kernel *kernel) {
+    const void *buffer = extra_value(extra, EXTRA_BUFFER, false);
+    const size_t *size = extra_value(extra, EXTRA_BUFFER_SIZE, false);
     if (!readable(size, sizeof *size)) return;
     size_t kept = kernel->kernarg_size && kernel->kernarg_size < *size ? kernel->kernarg_size : *size;
     if (kept <= MOST_ARGUMENT_BYTES && readable(buffer, kept)) event_bytes("kernarg", buffer, kept);
@@ -128,9 +139,7 @@ static void record_launch(const char *call, int error, const struct hip_launch *
     LOCKED;
     if (!process_open()) return;
     struct source source = name ? source_of(name, launch->function, stub_library) : (struct source){NULL, -1};
-    const struct kernel *kernel = source.code ? code_kernel_named(source.code, name)
-                                  : name      ? kernel_named(name, "", 0, NULL, NULL)
-                                              : kernel_unknown();
+    const struct kernel *kernel = kernel_from(source, name);
     failed_call_begin("hip", call, error);
     if (stub_library) event_text("binary", stub_library);
     event_map("launch");
@@ -155,6 +164,31 @@ static bool recording(void) {
 void refusal_of_launch(const char *call, int error, const void *runtime, struct hip_launch launch) {
     if (!recording()) return;
     record_launch(call, error, &launch, name_of(launch.function, runtime), module_of(launch.function).path);
+}
+
+/* HIP accepting a launch does not prove that it read the size. */
+static bool is_new_buffer(const void *function, const size_t *size) {
+    LOCKED;
+    if (!writer_is_open() || !allocation_readable(size, sizeof *size)) return false;
+    uint64_t key = hash_word(hash_word(table_get(&serials, (uintptr_t)function), (uintptr_t)function), *size);
+    if (table_get(&buffers, key)) return false;
+    table_set(&buffers, key, true);
+    return true;
+}
+
+void refusals_buffer_accepted(const void *runtime, const void *function, void **extra) {
+    const size_t *size = extra_value(extra, EXTRA_BUFFER_SIZE, true);
+    const char *name = is_new_buffer(function, size) ? name_of(function, runtime) : NULL;
+    if (!name) return;
+    LOCKED;
+    const struct kernel *kernel = kernel_from(source_of(name, function, NULL), name);
+    uint64_t key = hash_word(hash_word(0, kernel->id), *size);
+    if (table_get(&buffers, key)) return;
+    table_set(&buffers, key, true);
+    event_begin("argument_buffer");
+    event_number("kernel", kernel->id);
+    event_number("size", *size);
+    event_end(EVENT_KEPT);
 }
 
 /* A code object or a bundle says how far its headers go. Of anything else, only enough to tell what it is. */

@@ -18,6 +18,9 @@ void refusal_of_module(const char *call, int error, const char *path, const void
 /* `argument` may be NULL. */
 void refusal_of_call(const char *call, int error, const char *argument, uint64_t value);
 
+/* A launch succeeded with its arguments in one buffer. HIP does not check that the buffer is large enough. */
+void refusals_buffer_accepted(const void *runtime, const void *function, void **extra);
+
 /* Many modules may have a kernel of the same name, as when Triton tunes one. These tell whose a function is. */
 uint64_t refusals_before_load(void);
 void refusals_module_loaded(const void *module, uint64_t before);

@@ -220,6 +220,17 @@ static void pointers() {
     printf("holder %p\ntarget %p\nunrelated %p\n", holder, target, unrelated);
 }
 
+static void host_pointers() {
+    long *own = (long *)aligned_alloc(4096, 4096), *pinned, *managed;
+    CHECK(hipHostRegister(own, 4096, 0));
+    CHECK(hipHostGetDevicePointer((void **)&pinned, own, 0));
+    CHECK(hipMallocManaged(&managed, sizeof *managed));
+    *own = 11, *managed = 22, *total = 33;
+    tagged<<<1, 1>>>((long)pinned, (long)managed, (long)total);
+    CHECK(hipDeviceSynchronize());
+    printf("pinned %p\nmanaged %p\nhost %p\n", pinned, managed, total);
+}
+
 static void limit_file_size(rlim_t bytes) {
     launch_tagged(0, -1, 0); // the virtual GPU's memory is a file too
     rlimit limit = {bytes, bytes};
@@ -280,6 +291,7 @@ int main(int argc, char **argv) {
         {"forks", forks},
         {"descriptors", descriptors},
         {"pointers", pointers},
+        {"host-pointers", host_pointers},
         {"streams",
          [] { add<<<1, 1, 0, new_stream()>>>(total, 1), twice<<<1, 1, 0, new_stream()>>>(total), print_total(); }},
         {"await-host", [] { await_host<<<1, 1>>>(total), twice<<<1, 1>>>(total), *total = 1, print_total(); }},
