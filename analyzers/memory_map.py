@@ -16,6 +16,7 @@ NEVER = (1 << 64) - 1
 
 class MemoryMap(NamedTuple):
     time: int
+    at_failure: bool
     allocations: Allocations  # the live ones, and the last one freed at each address
     pointers: list[tuple[str, int]]  # each argument's path and value
     names: dict[int, list[str]]  # the arguments that point into each allocation, by its number
@@ -23,7 +24,7 @@ class MemoryMap(NamedTuple):
 
 
 def memory_map(part: Part, launch: Launch | None, verdict: Verdict | None) -> MemoryMap:
-    """At the time of the failure, if there is one and it concerns this launch; otherwise when it was launched."""
+    """As it stood at the failure, if the process had one; otherwise at the launch."""
     at_failure = verdict is not None and verdict.failed and verdict.time > 0
     time = verdict.time if verdict and at_failure else launch.time if launch else NEVER
     latest: dict[int, Allocation] = {}
@@ -44,7 +45,7 @@ def memory_map(part: Part, launch: Launch | None, verdict: Verdict | None) -> Me
             names[held.number].append(path)
     if verdict and verdict.allocation:
         shown[verdict.allocation.number] = verdict.allocation
-    return MemoryMap(time, Allocations(shown.values()), pointers, dict(names), _fault(part, verdict))
+    return MemoryMap(time, at_failure, Allocations(shown.values()), pointers, dict(names), _fault(part, verdict))
 
 
 def lifetime(allocation: Allocation, allocations: Allocations) -> tuple[int, int]:

@@ -22,6 +22,7 @@ from gpudiag.codeobject.names import demangle
 from gpudiag.errors import GpudiagError, UsageError
 from gpudiag.text import byte_size, counted, listed, printable_lines
 from gpudiag.tui.ink import Line, fit, labelled, two_sided
+from gpudiag.tui.keys import BINARY_VIEWS
 from gpudiag.tui.source import Source, Subject, kernel_label
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _COLUMNS_WIDTH = len(_COLUMNS.format(*[""] * 5))
 
 class Binary(Source):
     noun = ("kernel", "kernels")
-    views = ("launch", "args", "kernel", "isa", "ir")
+    views = BINARY_VIEWS
     prompt = "part of a name, or a target such as gfx90a"
     may_read_sources = True
 

@@ -24,7 +24,9 @@ class Sheet(ModalScreen[str]):
 
     DEFAULT_CSS = f"""
     Sheet {{ align: center middle; }}
-    Sheet > Vertical {{ width: 100%; max-width: {_WIDEST}; max-height: 100%; border: round $primary; background: $background; }}
+    Sheet > Vertical {{
+        width: 100%; max-width: {_WIDEST}; max-height: 100%; border: round $primary; background: $background;
+    }}
     Sheet KeyBar {{ height: 1; }}
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "dismiss('')")]
@@ -88,6 +90,9 @@ class Prompt(ModalScreen[str | None]):
 
     def compose(self) -> ComposeResult:
         yield Horizontal(self._label, self._input)
+
+    def on_mount(self) -> None:
+        self.set_focus(self._input)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip())

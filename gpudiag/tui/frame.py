@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from gpudiag.analyzers.stacks import telling_frames
 from gpudiag.tui import launches
 from gpudiag.tui.ink import Line, message, rule, two_sided, width_of, wrapped
 from gpudiag.tui.keys import TABS
@@ -32,7 +33,7 @@ def banner(app: "Explorer", width: int) -> list[Line]:
 
 def status(app: "Explorer", width: int) -> list[Line]:
     if app.told:
-        return wrapped(app.told[0][0], width, app.told[0][1])[:3]
+        return wrapped(app.told[0], width, app.told[1])[:3]
     for text, key, label in (
         (app.progress, "esc", "cancel"),
         (app.operations.doing, "X", "stop"),
@@ -55,7 +56,7 @@ def footer(app: "Explorer") -> list[Hint]:
         hints += [Hint("c", "compare")] * (isinstance(source, Recorded) and bool(len(source)))
     if isinstance(source, Recorded):
         hints += [Hint("u", "run before")] * bool(app.earlier)
-        if source.capture.is_local:
+        if source.capture.is_local and not app.operations.doing:
             hints += [Hint("r", "rerun"), Hint("b", "bisect"), Hint("s", "skip"), Hint("S", "serialise")]
         hints += [Hint("v", "verdict"), Hint("p", "replay"), Hint("d", "dump"), Hint("B", "bundle"), Hint("y", "copy")]
     hints += [Hint("w", "whole name"), Hint(":", "commands"), Hint("?", "help"), Hint("q", "quit")]
@@ -76,11 +77,15 @@ def overview(app: "Explorer", width: int) -> list[Line]:
     if not subject:
         return message(f"no {source.noun[0]} matches; esc goes back", width) if len(source) else []
     lines = launches.overview(subject, width, height)
-    if subject.source and source.may_read_sources and (room := height - len(lines) - 1) >= _LEAST_SOURCE:
+    place = subject.source or next((frame.source for frame in telling_frames(subject.frames, 1)), "")
+    if source.may_read_sources and (room := height - len(lines) - 1) >= _LEAST_SOURCE:
         from gpudiag.tui.views.source_text import excerpt
 
-        if text := excerpt(subject.source, min(room, 9)):
-            lines += [rule("source", width, subject.source.rpartition("/")[2]), *text]
+        if text := excerpt(place, min(room, 11)):
+            lines += [
+                rule("where it failed" if subject.source else "the launch", width, place.rpartition("/")[2]),
+                *text,
+            ]
     return lines
 
 

@@ -62,7 +62,7 @@ class Palette:
                 "dim": Style(color=paper.blend(ink, 0.62).rich_color),
                 "faint": Style(color=paper.blend(ink, 0.3).rich_color),
                 "bar": Style(bgcolor=paper.blend(ink, 0.1).rich_color),
-                "cursor": Style(bgcolor=paper.blend(primary, 0.3).rich_color),
+                "cursor": Style(bgcolor=paper.blend(primary, 0.3 if paper.brightness < 0.5 else 0.14).rich_color),
             }
         else:  # the terminal's own colours, which cannot be blended
             self._tones |= {

@@ -9,7 +9,7 @@ class Key(NamedTuple):
     key: str
     action: str
     title: str
-    needs: str = ""  # "capture", or "local" for one whose command may be run
+    for_captures: bool = False
 
 
 TABS = {
@@ -24,6 +24,7 @@ TABS = {
     "env": ("9", "Env"),
     "bisect": ("0", "Bisect"),
 }
+BINARY_VIEWS = ("launch", "args", "kernel", "isa", "ir")
 _VIEWS = {
     "launch": "The list and the launch",
     "args": "Arguments as a tree",
@@ -45,32 +46,29 @@ GROUPS = {
         Key("z", "group", "Group by kernel"),
         Key("[", "step(-1)", "Previous in the list"),
         Key("]", "step(1)", "Next in the list"),
-        Key("e", "home", "Go to the failure", "capture"),
+        Key("e", "home", "Go to the failure", True),
     ],
     "show": [
-        Key("v", "verdict", "The whole verdict", "capture"),
+        Key("v", "verdict", "The whole verdict", True),
         Key("w", "whole_name", "The kernel's whole name"),
-        Key("c", "compare", "Compare with last good launch", "capture"),
+        Key("c", "compare", "Compare with last good launch", True),
         Key("t", "switch_theme", "Light or dark"),
         Key("?", "help", "Help"),
     ],
     "do": [
-        Key("r", "operate('rerun')", "Rerun", "capture"),
-        Key("s", "operate('skip')", "Rerun, skipping this kernel", "capture"),
-        Key("S", "operate('serialize')", "Rerun, serialising this kernel", "capture"),
-        Key("b", "operate('bisect')", "Bisect", "capture"),
-        Key("p", "operate('replay')", "Replay on the CPU", "capture"),
-        Key("X", "operate('stop')", "Stop what is running", "capture"),
-        Key("u", "earlier_capture", "Back to the run before", "capture"),
-        Key("d", "operate('dump')", "Dump binary, ISA and IR", "capture"),
-        Key("B", "operate('bundle')", "Bundle for a bug report", "capture"),
-        Key("y", "operate('copy')", "Copy the report as Markdown", "capture"),
-        Key("q", "quit", "Quit"),
+        Key("r", "rerun('rerun')", "Rerun", True),
+        Key("s", "rerun('skip')", "Rerun, skipping this kernel", True),
+        Key("S", "rerun('serialize')", "Rerun, serialising this kernel", True),
+        Key("b", "rerun('bisect')", "Bisect", True),
+        Key("p", "operate('replay')", "Replay on the CPU", True),
+        Key("X", "operate('stop')", "Stop what is running", True),
+        Key("u", "earlier_capture", "Back to the run before", True),
+        Key("d", "operate('dump')", "Dump binary, ISA and IR", True),
+        Key("B", "operate('bundle')", "Bundle for a bug report", True),
+        Key("y", "operate('copy')", "Copy the report as Markdown", True),
+        Key("q", "close", "Quit"),
     ],
-    "views": [
-        Key(TABS[name][0], f"view('{name}')", title, "" if index < 5 else "capture")
-        for index, (name, title) in enumerate(_VIEWS.items())
-    ],
+    "views": [Key(TABS[name][0], f"view('{name}')", title, name not in BINARY_VIEWS) for name, title in _VIEWS.items()],
 }
 KEYS = [key for group in GROUPS.values() for key in group]
 _MOVES = {

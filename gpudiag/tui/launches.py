@@ -28,7 +28,7 @@ def overview(subject: Subject, width: int, height: int) -> list[Line]:
     blocks = [[rule("arguments", width), *arguments]]
     if limits:
         blocks.append([rule("limits", width, describe_shape(launch).replace(" work-items", "")), *limits])
-    frames = [line for frame in telling_frames(subject.frames, 4) for line in frame_lines(frame, width, brief=True)]
+    frames = [_brief_frame(frame, width) for frame in telling_frames(subject.frames, 4)]
     for title, lines in (("kernel", resources(subject, width)), ("launched from", frames)):
         left = height - sum(map(len, blocks)) - len(blocks) - 1
         if lines and (len(lines) <= left or (not limits and left > 0)):
@@ -47,7 +47,7 @@ def argument_table(launch: Launch, width: int) -> list[Line]:
     names = min(max((len(row.name) for row in rows), default=0), width // 4)
     types = min(max((len(row.type) for row in rows), default=0), width // 5)
     values = max((len(row.value) for row in rows if row.place), default=0)
-    if names + types + values + max((len(row.place) for row in rows), default=0) + 6 > width + 12:
+    if names + types + values + max((len(row.place) for row in rows), default=0) + 6 > width + 3:
         types = 0
     lines = []
     for row in rows:
@@ -65,18 +65,18 @@ def place_tones(place: str) -> str:
 
 
 def gauges(limits: list[Gauge], width: int) -> list[Line]:
-    figures = [f"{gauge.used:,} of {gauge.limit:,}" for gauge in limits]
+    figures = [f"{gauge.used:,} {'>' if gauge.broken else 'of'} {gauge.limit:,}" for gauge in limits]
     bar = min(width - _GAUGE_NAME_WIDTH - 5 - max(map(len, figures), default=0), _WIDEST_BAR)
-    return [
-        _gauge(gauge, bar, text + "  over the limit" * gauge.broken, width)
-        for gauge, text in zip(limits, figures, strict=True)
-    ]
+    return [_gauge(gauge, bar, text, width) for gauge, text in zip(limits, figures, strict=True)]
 
 
 def paired_gauges(limits: list[Gauge], width: int) -> list[Line]:
     half = (width - 2) // 2
     bar = min(half - _GAUGE_NAME_WIDTH - 15, _WIDEST_BAR)
-    cells = [_gauge(gauge, bar, f"{_brief(gauge.used)}/{_brief(gauge.limit)}", half) for gauge in limits]
+    cells = [
+        _gauge(gauge, bar, f"{_brief(gauge.used)}{'>' if gauge.broken else '/'}{_brief(gauge.limit)}", half)
+        for gauge in limits
+    ]
     return [[*cells[at], ("  ", ""), *(cells[at + 1] if at + 1 < len(cells) else [])] for at in range(0, len(cells), 2)]
 
 
@@ -160,11 +160,14 @@ def kernel_page(subject: Subject, width: int) -> list[Line]:
     return lines
 
 
-def frame_lines(frame: Frame, width: int, brief: bool = False) -> list[Line]:
-    """The end of a path tells more than its start."""
-    tones, place = "bold" if frame.own else "dim", frame.source or frame.library
-    room = max(width - len(frame.function) - 2, width // 2)
-    if len(place) <= room or brief:
-        place = place if len(place) <= room else "…" + place[1 - room :]
-        return [[(cut(frame.function, width - len(place) - 2) + "  ", tones), (place, "" if frame.own else "dim")]]
-    return wrapped(frame.function, width, tones) + labelled("", [place], width, "" if frame.own else "dim", indent=4)
+def frame_lines(frame: Frame, width: int) -> list[Line]:
+    name, place = frame.function, frame.source or frame.library
+    tones, where = ("bold", "") if frame.own else ("dim", "dim")
+    if len(name) + len(place) + 2 <= width:
+        return [[(name + "  ", tones), (place, where)]]
+    return wrapped(name, width, tones) + labelled("", [place], width, where, indent=4)
+
+
+def _brief_frame(frame: Frame, width: int) -> Line:
+    place = (frame.source or frame.library).rpartition("/")[2]
+    return [(cut(frame.function, max(width - len(place) - 2, width // 2)) + "  ", ""), (place, "dim")]

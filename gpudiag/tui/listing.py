@@ -186,7 +186,7 @@ class Listing(Part):
         self.explorer.action_next_view(direction)
 
     def _draw_heading(self, width: int) -> list[Line]:
-        room = max(width - 2, 20)
+        room = max(width - 1, 20)
         if not self.narrowing.grouped:
             return [[(" ", ""), *self.source.heading(room)]]
         return [[(f" {'count':>10}  {fit('kernel', self._name_room(room))}  of which", "dim")]]

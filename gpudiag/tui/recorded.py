@@ -9,10 +9,12 @@ from gpudiag.analyzers.diagnosis import diagnose
 from gpudiag.analyzers.ledger import Ledger
 from gpudiag.analyzers.query import Query
 from gpudiag.analyzers.verdict import Verdict
+from gpudiag.bisect.history import HISTORY_FILE
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import Triple
 from gpudiag.text import counted
 from gpudiag.tui.ink import Line, cut, fit, labelled, two_sided
+from gpudiag.tui.keys import TABS
 from gpudiag.tui.source import Source, Subject, kernel_label
 from gpudiag.tui.verdicts import verdict_banner
 
@@ -29,12 +31,12 @@ STATES = {
     "skipped": ("–", "dim"),
     "finished": ("✓", "dim"),
 }
-_STATE_WIDTH, _GRID_WIDTH, _GROUP_WIDTH = 11, 12, 8
+_STATE_WIDTH, _GRID_WIDTH, _GROUP_WIDTH = 12, 12, 8
 _ROOM_FOR_SHAPES = 64
 
 
 class Recorded(Source):
-    views = ("launch", "args", "kernel", "isa", "ir", "stack", "memory", "output", "env", "bisect")
+    views = tuple(TABS)
     prompt = "name  #41  pid:N  rank:N  queue:N  state:in-flight|skipped|…"
     ledger: Ledger
 
@@ -42,6 +44,7 @@ class Recorded(Source):
         """A running workload gets a verdict only once the GPU has reported an error."""
         if not verdict and (not running or any(process.header.errors for process in capture.processes)):
             verdict = diagnose(capture)
+            verdict.notes += _bisected(capture)
         self.capture, self.verdict, self.running = capture, verdict, running
         self.ledger = Ledger(capture, verdict)
         self.path, self.home, self.failed = capture.path, self.ledger.home, bool(verdict and verdict.failed)
@@ -66,7 +69,7 @@ class Recorded(Source):
         ]
 
     def heading(self, width: int) -> Line:
-        cells = self._cells(width, "rank" if self._ranked else "pid", "#", "grid", "group", "q")
+        cells = self._cells(width, "rank" if self._ranked else "pid", "#", "grid", "group", "queue")
         return [(cells[0] + fit("kernel", self._name_width(width)) + cells[1] + "state", "dim")]
 
     def line(self, row: int, width: int) -> Line:
@@ -136,10 +139,18 @@ class Recorded(Source):
             fit(process, self._process_width) if self._process_width else ""
         ) + f"{number:>{self._number_width}}  "
         shapes = f" {cut(grid, _GRID_WIDTH):>{_GRID_WIDTH}} {cut(group, _GROUP_WIDTH):>{_GROUP_WIDTH}}"
-        return before, shapes * (width >= _ROOM_FOR_SHAPES) + f" {queue:>3}  "
+        return before, shapes * (width >= _ROOM_FOR_SHAPES) + f" {queue:>5}  "
 
     def _name_width(self, width: int) -> int:
         return width - sum(map(len, self._cells(width, "", "", "", "", ""))) - _STATE_WIDTH
+
+
+def _bisected(capture: Capture) -> list[str]:
+    if not capture.file(HISTORY_FILE):
+        return []
+    from gpudiag.report.bisection import bisection_summary
+
+    return [f"Bisection: {summary}" for summary in [bisection_summary(capture)] if summary]
 
 
 def _compact(sizes: Triple) -> str:

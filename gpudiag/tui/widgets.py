@@ -44,6 +44,8 @@ class Panel(Part):
 
     def redraw(self) -> None:
         self._drawn = None
+        if not self.is_mounted:
+            return
         fits_content = self.display and self.styles.height is not None and self.styles.height.is_auto
         self.refresh(layout=fits_content and len(self.lines(self.size.width)) != self.size.height)
 

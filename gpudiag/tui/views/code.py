@@ -42,6 +42,7 @@ class CodeView(View):
 
 
 class IsaView(CodeView):
+    SCOPED_CSS = False  # .wide is on an ancestor
     DEFAULT_CSS = """
     IsaView > Panel { height: 40%; }
     .wide IsaView { layout: horizontal; }
@@ -52,7 +53,7 @@ class IsaView(CodeView):
 
     def __init__(self) -> None:
         super().__init__(on_move=lambda _: self._beside.redraw(), on_choose=self._follow)
-        self._beside = Panel(self._draw_source)
+        self._beside: Panel = Panel(self._draw_source)
         self._texts: list[str] = []
         self._places: list[str] = []
 
@@ -63,13 +64,13 @@ class IsaView(CodeView):
         if not subject:
             raise GpudiagError("no kernel was launched")
         texts, places, place = source.isa(subject).splitlines(), [], ""
-        first = faulting = quotable = None
+        first = faulting = own = None
         for index, text in enumerate(texts):
             if found := _PLACE.match(text):
                 place = found[1]
             elif found := _INSTRUCTION.match(text):
                 first = first or index
-                quotable = quotable or (index if source.may_read_sources and excerpt(place, 1) else None)
+                own = own or (index if ":" in place and "/include/" not in place else None)
                 faulting = index if int(found[2], 16) == subject.instruction else faulting
             places.append(place)
 
@@ -77,7 +78,7 @@ class IsaView(CodeView):
             self._texts, self._places = texts, places
             self._beside.display = bool(place) or self.explorer.wide
             page = Drawn(texts, partial(_isa_line, faulting=subject.instruction))
-            self.lines.show(page, (faulting or quotable or first or 0) if new else None)
+            self.lines.show(page, (faulting or own or first or 0) if new else None)
 
         return fill
 

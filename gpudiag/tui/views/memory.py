@@ -1,5 +1,6 @@
 """Allocations, pointers and the fault address, drawn to scale over a list."""
 
+import math
 from bisect import bisect_right
 from functools import partial
 from typing import ClassVar
@@ -114,14 +115,15 @@ class MemoryView(View):
         return [*_picture(self._map, row, start, step, width), [], heading]
 
     def _window(self, memory: MemoryMap, row: Row, width: int) -> tuple[int, int]:
-        """The first address, and the bytes in a cell. It holds the row, and the fault with the buffer that it missed."""
+        """The first address, and the bytes in a cell. A fault is shown with the buffer that it missed."""
         held = [row]
         if memory.fault and self._missed and row in (memory.fault, self._missed):
             held = [memory.fault, self._missed]
         low, high = min(map(_start, held)), max(map(_end, held))
-        step = max(round(-(-(high - low) * 3 // (2 * width)) / _ZOOM**self._zoom), 1)
+        step = max(math.ceil((high - low) * 1.5 / width / _ZOOM**self._zoom), 1)
         centre = (low + high) // 2 if self._zoom <= 0 else _end(row) if isinstance(row, Allocation) else row.start
-        return max(centre - step * width // 2, 0), step
+        start = centre - step * width // 2
+        return max(start - (start - low) % step, 0), step  # the row begins on a cell's edge
 
 
 def _start(row: Row) -> int:
@@ -174,7 +176,7 @@ def _picture(memory: MemoryMap, chosen: Row, start: int, step: int, width: int) 
             name = (at, f"└ {there.number}: {byte_size(there.size)}{', freed' * freed}", tones)
             names.insert(0 if there == chosen else len(names), name)
         if memory.fault and memory.fault.start < low + step and low < memory.fault.stop:
-            bar.append(("╳", "bad bold reverse"))
+            bar.append(("✗", "bad bold reverse"))
         elif there:
             bar.append(("░" if freed else "▐" if last and there != last else "█", tones))
         else:
@@ -197,7 +199,8 @@ def _picture(memory: MemoryMap, chosen: Row, start: int, step: int, width: int) 
             away = byte_size(start - memory.fault.start if at < 0 else memory.fault.start - start - step * width)
             text = f"◀ the fault is {away} lower" if at < 0 else f"the fault is {away} higher ▶"
             fault = [(0 if at < 0 else width - len(text), text, "bad")]
-    ends = two_sided([(f"{start:#x}", "dim")], [(f"1 cell = {byte_size(step)}", "dim")], width)
+    scale = f"at the {'failure' if memory.at_failure else 'launch'} · 1 cell = {byte_size(step)}"
+    ends = two_sided([(f"{start:#x}", "dim")], [(scale, "dim")], width)
     return [ends, _labels(pointers, width), bar, bar, _labels(names, width), _labels(fault, width)]
 
 

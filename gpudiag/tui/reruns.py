@@ -1,0 +1,148 @@
+"""Running a recorded command again: only that of a capture made here, and only after showing it and asking."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from gpudiag.bisect.history import Bisection, load_bisection
+from gpudiag.bisect.session import RISKS, Progress
+from gpudiag.bisect.session import bisect as bisect_capture
+from gpudiag.capture.directory import Capture
+from gpudiag.capture.run import Run
+from gpudiag.errors import GpudiagError
+from gpudiag.runner.record import RunOptions
+from gpudiag.text import counted, rough_time
+from gpudiag.tui.background import Job
+from gpudiag.tui.ink import Line, labelled, wrapped
+from gpudiag.tui.recorded import Recorded
+from gpudiag.tui.source import kernel_label
+from gpudiag.tui.widgets import Hint
+
+if TYPE_CHECKING:
+    from gpudiag.tui.app import Explorer
+
+_SKIPPING = "The program will compute garbage, and might save it over good results."
+_INDENT = 9
+
+
+class Choice(NamedTuple):
+    label: str
+    controls: dict[str, list[str]]
+
+
+def rerun(app: "Explorer") -> None:
+    _ask_to_run(app, "Run it again?", {"y": Choice("run", _runnable(app).run.controls)})
+
+
+def skip(app: "Explorer") -> None:
+    _rerun_with(app, "GPUDIAG_SKIP", "skip", _SKIPPING)
+
+
+def serialize(app: "Explorer") -> None:
+    _rerun_with(app, "GPUDIAG_SERIALIZE", "serialise", "")
+
+
+def bisect(app: "Explorer") -> None:
+    capture = _runnable(app)
+    earlier = load_bisection(capture)  # a bisection goes on with its own command and check
+    run = replace(capture.run, command=earlier.command) if earlier else capture.run
+
+    def page(width: int) -> list[Line]:
+        lead, *risks = RISKS.splitlines()
+        return [
+            *_command_page(run, run.controls, width, (earlier and earlier.check) or ""),
+            [],
+            *wrapped(lead, width, "warn"),
+            *(line for risk in risks for line in labelled("  -", [risk.strip(" -")], width, "warn", 4)),
+        ]
+
+    choices = [Hint("y", "allow these"), Hint("o", "only the other searches")]
+    app.ask("Run it again and again?", page, choices, lambda key: _bisect(app, capture, key == "y"))
+
+
+def _runnable(app: "Explorer") -> Capture:
+    capture = app.operations.source.capture
+    if not capture.is_local:
+        raise GpudiagError("this capture was not recorded here by you, so its command is never run")
+    if not capture.run.command:
+        raise GpudiagError("this capture does not say what started it")
+    return capture
+
+
+def _rerun_with(app: "Explorer", variable: str, verb: str, warning: str) -> None:
+    before, launch = _runnable(app).run.controls, app.operations.selected().launch
+    if not launch.selector:
+        raise GpudiagError(f"this launch never reached the GPU, so there is nothing to {verb}")
+
+    def choice(label: str, term: str) -> Choice:
+        return Choice(label, before | {variable: list(dict.fromkeys([*before.get(variable, []), term]))})
+
+    one = choice("only this launch", launch.selector)
+    choices = (
+        {"y": choice("every launch", launch.selector.partition("#")[0]), "o": one} if launch.symbol else {"y": one}
+    )
+    _ask_to_run(app, f"Run it again and {verb} {kernel_label(launch.symbol, 40)}?", choices, warning)
+
+
+def _ask_to_run(app: "Explorer", title: str, choices: dict[str, Choice], warning: str = "") -> None:
+    run = _runnable(app).run
+
+    def page(width: int) -> list[Line]:
+        lines = _command_page(run, choices["y"].controls, width)
+        return [*lines, [], *wrapped(warning, width, "warn")] if warning else lines
+
+    def start(key: str) -> None:
+        controls = {name: ",".join(terms) for name, terms in choices[key].controls.items()}
+        options = RunOptions(
+            virtual=run.virtual, timeout=run.timeout, ir=run.ir, controls=controls, directory=Path(run.directory)
+        )
+        app.operations.run(run.command, options)
+
+    app.ask(title, page, [Hint(key, choice.label) for key, choice in choices.items()], start)
+
+
+def _command_page(run: Run, controls: dict[str, list[str]], width: int, check: str = "") -> list[Line]:
+    facts = {
+        "check": check,
+        "in": run.directory,
+        "on": f"the virtual GPU {run.virtual}" if run.virtual else "",
+        "with": " ".join(f"{name}={shlex.quote(','.join(terms))}" for name, terms in controls.items()),
+    }
+    lines = labelled("command", [shlex.join(run.command)], width, "bold", _INDENT)
+    lines += [line for label, fact in facts.items() for line in labelled(label, [fact], width, "", _INDENT)]
+    return lines + labelled("", ["It gets this terminal's environment, and no input."], width, "dim", _INDENT)
+
+
+def _bisect(app: "Explorer", capture: Capture, allowed: bool) -> None:
+    operations = app.operations
+
+    def show(bisection: Bisection, doing: str) -> None:
+        operations.bisection = bisection
+        operations.show(doing)
+        app.update_view("bisect")
+
+    def work(job: Job) -> tuple[Bisection, Recorded]:
+        def progress(step: Progress) -> None:
+            job.post(show, replace(step.bisection, trials=list(step.bisection.trials)), _doing(step))
+
+        found = bisect_capture((), capture, None, lambda risks: allowed, progress, operations.stopping)
+        return found, Recorded(capture)
+
+    def done(result: tuple[Bisection, Recorded]) -> None:
+        bisection, source = result
+        app.open(source)
+        ended = "stopped" if bisection.unfinished else "ended"
+        app.tell(f"The bisection {ended} after {counted(bisection.runs, 'run')}.")
+
+    operations.start("bisecting", work, done)
+    app.action_view("bisect")
+
+
+def _doing(step: Progress) -> str:
+    if not (runs := step.bisection.runs + (step.kind == "started")):
+        return step.text
+    total = f" of about {step.expected_runs}" if step.expected_runs > runs else ""
+    left = f", {rough_time(step.seconds_left)} left" if step.seconds_left else ""
+    return f"bisecting: run {runs}{total}{left}: {step.text}"

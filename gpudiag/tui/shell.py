@@ -1,0 +1,220 @@
+"""The screen: tabs, a banner, the list, one view and a footer, kept in step with what is selected."""
+
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+from textual import events
+from textual.app import App, ComposeResult
+from textual.containers import Container, Vertical
+from textual.content import Content
+
+from gpudiag.text import printable
+from gpudiag.tui import frame
+from gpudiag.tui.background import Background
+from gpudiag.tui.ink import Line, Palette, Span
+from gpudiag.tui.listing import Listing, Narrowing
+from gpudiag.tui.recorded import Recorded
+from gpudiag.tui.source import Source, Subject
+from gpudiag.tui.views import new_view
+from gpudiag.tui.views.base import View
+from gpudiag.tui.widgets import Hint, KeyBar, Panel
+
+if TYPE_CHECKING:
+    from gpudiag.tui.app import Explorer
+
+_WIDE, _TALL = 120, 36
+
+
+class Shell(App[str]):
+    TITLE = "gpudiag"
+    AUTO_FOCUS = "Lines, Input"
+    CSS = """
+    #tabs, #footer, #subject { height: 1; }
+    #banner, #status { height: auto; }
+    #body, #overview { height: 1fr; }
+    Listing { height: 2fr; }
+    #detail { height: 3fr; }
+    #body.wide { layout: horizontal; }
+    .wide Listing { width: 45%; height: 1fr; }
+    .wide #detail { width: 1fr; height: 1fr; }
+    """
+
+    def __init__(self, source: Source) -> None:
+        colourless = bool(os.environ.get("NO_COLOR"))
+        super().__init__(ansi_color=colourless or None)
+        if colourless:
+            self.theme = "ansi-dark"  # any other would still paint greys
+        self.animation_level = "none"
+        self.source = source
+        self.subject = source.subject(source.home) if len(source) else None
+        self.palette = Palette(self.get_css_variables())
+        self.view_name = "launch"
+        self.views: dict[str, View] = {}
+        self.told: Span | None = None  # lasts until the next key
+        self.progress = ""
+        self.earlier: list[Source] = []
+        self.asking = Background(self)
+        self._loading = Background(self)
+        self._mounting: list[Awaitable[object]] = []
+
+    def compose(self) -> ComposeResult:
+        app = cast("Explorer", self)
+        self.listing = Listing(self.source)
+        self._bars = [
+            KeyBar(partial(frame.tabs, app), "tabs"),
+            Panel(partial(frame.banner, app), "banner"),
+            Panel(partial(frame.status, app), "status"),
+            KeyBar(partial(frame.footer, app), "footer", kept=2),
+        ]
+        self._title = Panel(partial(frame.subject_line, app), "subject", "bar")
+        self.overview = Panel(partial(frame.overview, app), "overview")
+        self._detail = Vertical(self._title, self.overview, id="detail")
+        self._body = Container(self.listing, self._detail, id="body")
+        self._arrange()
+        yield from (*self._bars[:2], self._body, *self._bars[2:])
+
+    def on_mount(self) -> None:
+        self.theme_changed_signal.subscribe(self, lambda _: self.call_next(self._repaint))
+
+    def on_resize(self) -> None:
+        if hasattr(self, "listing"):
+            self.call_next(self._arrange)
+
+    async def on_event(self, event: events.Event) -> None:
+        """Over ssh, keys come in bursts. Each waits for the view or prompt that the one before has opened."""
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            while self._mounting:
+                await self._mounting.pop(0)
+                self._focus_view()
+            if self.told:
+                self.tell("")
+        await super().on_event(event)
+
+    @property
+    def wide(self) -> bool:
+        return self.size.width >= _WIDE
+
+    @property
+    def tall(self) -> bool:
+        return self.size.height >= _TALL
+
+    @property
+    def view(self) -> View | None:
+        """None on the first screen."""
+        return self.views.get(self.view_name)
+
+    @property
+    def busy_reading(self) -> bool:
+        jobs = [self._loading, self.asking, self.listing.work, *(view.work for view in self.views.values())]
+        return any(job.busy for job in jobs)
+
+    def open(self, source: Source, home: bool = False) -> None:
+        """Another capture, or a later look at this one, which keeps the place."""
+        before, listing = self.listing.source, self.listing
+        if source.path != before.path or not isinstance(before, Recorded):
+            self.earlier += [before] * isinstance(before, Recorded)
+            listing.open(source, Narrowing(), None)
+            self.show_view("launch")
+        elif home or (source.failed and (not before.failed or source.home != before.home == listing.row)):
+            listing.open(source, Narrowing(), None)
+        else:
+            following = before.running and listing.lines.at_end and not before.failed
+            listing.open(source, listing.narrowing, max(len(source) - 1, 0) if following else listing.row)
+
+    def select(self, source: Source, row: int | None) -> None:
+        """The cursor moves at once. What is known of the row follows."""
+
+        def show(subject: Subject | None, reason: str = "") -> None:
+            changed, self.source, self.subject = source is not self.source, source, subject
+            if changed:
+                self._arrange()
+            if reason:
+                self.complain(reason)
+            self._show_subject()
+
+        self._loading.start(lambda job: None if row is None else source.subject(row), show, partial(show, None))
+
+    def selected(self) -> Subject | None:
+        """What the cursor is on now, which the views may not have reached yet."""
+        return None if (row := self.listing.row) is None else self.listing.source.subject(row)
+
+    def show_view(self, name: str) -> None:
+        if name != "launch" and name not in self.views:
+            self.views[name] = new_view(name)
+            self._mounting.append(self._detail.mount(self.views[name]))
+            self.call_after_refresh(self._focus_view)
+        self.view_name = name
+        self._arrange()
+        self._focus_view()
+        self._show_subject()
+
+    def update_view(self, name: str) -> None:
+        if view := self.views.get(name):
+            view.update(force=True)
+
+    def tell(self, text: str, tones: str = "") -> None:
+        self.told = (text, tones) if text else None
+        self.redraw_bars()
+
+    def complain(self, reason: str) -> None:
+        self.progress = ""
+        self.tell(reason, "bad")
+
+    def show_progress(self, text: str) -> None:
+        self.progress = text
+        self.redraw_bars()
+
+    def redraw_bars(self) -> None:
+        for bar in self._bars:
+            bar.redraw()
+
+    def show_sheet(self, title: str, draw: Callable[[int], list[Line]], closer: str = "") -> None:
+        from gpudiag.tui.dialogs import Sheet
+
+        self._mounting.append(self.push_screen(Sheet(Content(printable(title)), draw, closers=[closer])))
+
+    def ask(
+        self, title: str, draw: Callable[[int], list[Line]], choices: Sequence[Hint], then: Callable[[str], None]
+    ) -> None:
+        from gpudiag.tui.dialogs import Sheet
+
+        sheet = Sheet(Content(printable(title)), draw, choices)
+        self._mounting.append(self.push_screen(sheet, lambda key: then(key) if key else None))
+
+    def prompt(self, label: str, then: Callable[[str], None], text: str = "", hint: str = "") -> None:
+        from gpudiag.tui.dialogs import Prompt
+
+        prompt = Prompt(label, text, hint)
+        self._mounting.append(self.push_screen(prompt, lambda typed: None if typed is None else then(typed)))
+
+    def _focus_view(self) -> None:
+        if (lines := (self.view or self.listing).lines).is_mounted:
+            lines.screen.set_focus(lines, scroll_visible=False)
+
+    def _arrange(self) -> None:
+        view, rows = self.view, len(self.source)
+        self._body.set_class(self.wide, "wide")
+        self.listing.display = bool(rows) and (not view or (self.wide and view.beside_list))
+        self.listing.styles.max_height = None if self.wide or self.source.running else rows + 1
+        self.listing.styles.min_height = min(rows, frame.LEAST_LIST) + 1
+        self._title.display = bool(rows) and (view.about_subject if view else self.wide)
+        self.overview.display = not view
+        for other in self.views.values():
+            other.display = other is view
+        if not self.focused:
+            self._focus_view()
+        self.redraw_bars()
+
+    def _show_subject(self) -> None:
+        self._title.redraw()
+        self.overview.redraw()
+        if self.view:
+            self.view.update()
+
+    def _repaint(self) -> None:
+        self.palette = Palette(self.get_css_variables())
+        for screen in self.screen_stack:
+            for widget in screen.query("Panel, Lines"):
+                widget.refresh()
