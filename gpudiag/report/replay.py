@@ -13,6 +13,7 @@ from gpudiag.analyzers.memory_fault import explain_fault
 from gpudiag.analyzers.verdict import Confidence, Verdict
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import MemoryFault
+from gpudiag.capture.layout import DispatchFlag
 from gpudiag.capture.process import Process
 from gpudiag.capture.records import Dispatch
 from gpudiag.emulator import Stop
@@ -154,14 +155,15 @@ class _Trial:
         if stop.kind in _UNDECIDED:
             return self._undecided(stop)
         verdict = self._excepted(stop) if stop.kind in _EXCEPTIONS else self._explain(stop, outcome.argument)
-        verdict.confidence, comparison = self._compare(stop)
+        verdict.confidence, comparison = self._compare(stop, outcome.argument)
         verdict.evidence.append(comparison)
         return verdict
 
-    def _compare(self, stop: Stop) -> tuple[Confidence, str]:
+    def _compare(self, stop: Stop, argument: int | None) -> tuple[Confidence, str]:
         if self._matches(stop):
             return "proved", "The replay failed where the recorded run did."
-        if self._evidence.process.header.lost_records:
+        incomplete = self._evidence.process.header.lost_records or self._evidence.run.trimmed
+        if incomplete and stop.kind == "memory-fault" and argument is None:
             return "unknown", "The recorded run did not fail here, and the capture may lack some of its allocations."
         return "likely", "The recorded run did not fail here; hardware reports only some bad accesses."
 
@@ -218,6 +220,8 @@ class _Trial:
         run, selector = self._evidence.run, self._evidence.selector(self._dispatch)
         if self._replay.snapshots:
             return "The snapshot lacks that buffer: take it again with a larger GPUDIAG_SNAPSHOT_MB."
+        if run.trimmed and self._dispatch.has(DispatchFlag.SNAPSHOT):
+            return "The bundle was packed without its snapshot: pack it again with `gpudiag bundle --with-buffers`."
         options = [*(["--virtual", run.virtual] if run.virtual else []), "--snapshot", selector]
         command = shlex.join(
             ["gpudiag", "run", *options, "--", *(run.command or self._evidence.process.identity.command)]

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gpudiag.virtual.aql import AqlQueue
 
-_LONGEST_HOLD = 0.25  # a program may watch for a kernel's stores, and never ask for a signal
+# A program may watch for a kernel's stores, and never ask for a signal. So a hold also ends with time.
+_QUIET_SECONDS, _LONGEST_HOLD = 0.25, 2.0
 _HEAD_START = 0.5  # of CPU time; it ends because a kernel may be waiting for another queue's
 
 
@@ -25,7 +26,7 @@ class Pacer:
         self._awaited: dict[AqlQueue, int] = {}  # the last packet of each that has a completion signal
         self._held: set[AqlQueue] = set()
         self._moving: list[AqlQueue] = []  # those that have got somewhere in this round
-        self._idle_at = 0.0
+        self._idle_at = self._hold_ends = 0.0
         self._lead_ends: float | None = None
 
     def add(self, queue: "AqlQueue") -> None:
@@ -55,7 +56,7 @@ class Pacer:
         """Asked by a queue, at each turn, while a kernel is at its head."""
         self._held.add(queue)
         awaited = any(self._awaited[other] >= other.index for other in self._held)
-        if not awaited and time.monotonic() - self._idle_at < _LONGEST_HOLD:
+        if not awaited and time.monotonic() < self._hold_ends:
             return False
         if self._lead_ends is None:
             self._lead_ends = time.thread_time() + _HEAD_START
@@ -68,13 +69,16 @@ class Pacer:
         return True
 
     def _observe(self) -> None:
+        now = time.monotonic()
         if all(queue.index >= self._seen[queue] for queue in self._queues):
-            self._idle_at, self._lead_ends = time.monotonic(), None
+            self._idle_at, self._hold_ends, self._lead_ends = now, now + _QUIET_SECONDS, None
         for queue in self._queues[::-1]:
             rung = range(max(self._seen[queue], queue.index), queue.end)
             if rung and (fresh := list(itertools.takewhile(queue.is_valid, rung))):
                 self._seen[queue] = fresh[-1] + 1
                 self._awaited[queue] = max(filter(queue.is_awaited, fresh), default=self._awaited[queue])
+                if now < self._hold_ends:
+                    self._hold_ends = min(now + _QUIET_SECONDS, self._idle_at + _LONGEST_HOLD)
                 if any(map(queue.is_dispatch, fresh)):
                     self._queues.remove(queue)
                     self._queues.insert(0, queue)

@@ -39,6 +39,10 @@ def test_the_printed_command_takes_the_snapshot_that_is_missing(scenarios, tmp_p
     assert "`in`" in verdict.summary
     assert "lane 37" in verdict.evidence[0]
     assert before == {path: path.read_bytes() for path in before}
+    gpudiag("bundle", directory, "-o", tmp_path / "without.zip", status=0)
+    gpudiag("bundle", directory, "-o", tmp_path / "with.zip", "--with-buffers", status=0)
+    assert "--with-buffers" in replay(open_capture(tmp_path / "without.zip")).next_step
+    assert replay(open_capture(tmp_path / "with.zip")).summary == verdict.summary
 
 
 def test_an_overrun_is_followed_to_the_page_that_faulted(scenarios, tmp_path):
