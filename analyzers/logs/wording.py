@@ -14,12 +14,11 @@ _MOST_ECHOES = 8
 _MANY = 20
 _MEMORY_FAULT = 0x2B
 # The driver's reasons, after which a paste may go straight on with something else.
-_REASONS = re.compile(
-    r"(?:(?:Page not present or supervisor privilege|Write access to a read-only page"
-    r"|Execute access to a page marked NX|GPU attempted access to a host only page|(?:DRAM |SRAM )?ECC(?: failure)?|GPU Hang)[, ]*)+".replace(
-        " ", " ?"
-    )
+_REASON_WORDS = (
+    "Page not present or supervisor privilege|Write access to a read-only page|Execute access to a page marked NX"
+    "|GPU attempted access to a host only page|(?:DRAM |SRAM )?ECC(?: failure)?"
 )
+_REASONS = re.compile(f"(?:(?:{_REASON_WORDS.replace(' ', ' ?')})[, ]*)+")
 _NOUNS = {
     "memory-fault": "a memory fault",
     "hang": "a hang or reset",

@@ -14,7 +14,7 @@ from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFI
 from gpudiag.codeobject import elf
 from gpudiag.codeobject.compression import Decompressor
 from gpudiag.codeobject.datatypes import Member
-from gpudiag.codeobject.dwarf_lines import LineTable, UnitLines
+from gpudiag.codeobject.dwarf_lines import LineTable, UnitLines, spans_of
 from gpudiag.codeobject.dwarf_types import TypeReader
 from gpudiag.codeobject.dwarf_walk import Walker
 
@@ -46,6 +46,21 @@ class DebugInfo:
                     if source := unit.lines.source_at(address):
                         return source
         return None
+
+    def inlined_at(self, address: int) -> list[str]:
+        """The `file:line` of each inlined call that an instruction lies in, outermost first."""
+        places = []
+        with self._lock, contextlib.suppress(Exception):
+            index = bisect.bisect_right(self._functions, address, key=lambda function: function[0])
+            _, walker, function = self._functions[max(index - 1, 0)]
+            lines = next(unit.lines for unit in self._units if unit.covers(address))
+            scope: DIE | None = function
+            while scope:
+                if line := scope.attributes.get("DW_AT_call_line"):
+                    places.append(lines.place(scope.attributes["DW_AT_call_file"].value, line.value))
+                inner = walker.children(scope, "DW_TAG_inlined_subroutine", "DW_TAG_lexical_block")
+                scope = next((die for die in inner if any(low <= address < high for low, high in spans_of(die))), None)
+        return [place for place in places if place]
 
     def parameters(self, start: int, end: int) -> list[Member]:
         """Of the function whose code begins in this range."""

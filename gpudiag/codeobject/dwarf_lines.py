@@ -31,6 +31,9 @@ class LineTable:
         if not index or address >= (rows := self._sequences[index - 1])[-1][0]:
             return None
         _, file, line = rows[bisect.bisect_left(rows, (address + 1,)) - 1]
+        return self.place(file, line)
+
+    def place(self, file: int, line: int) -> str | None:
         return f"{self._files[file]}:{line}" if line > 0 and file < len(self._files) else None
 
 
@@ -47,22 +50,10 @@ class UnitLines:
     def _spans(self) -> list[tuple[int, int]] | None:
         """None where the unit does not say."""
         try:
-            return list(self._read_spans()) if self._unit.size < self._unit.dwarfinfo.debug_info_sec.size else None
+            is_one_of_many = self._unit.size < self._unit.dwarfinfo.debug_info_sec.size
+            return list(spans_of(self._unit.get_top_DIE())) if is_one_of_many else None
         except Exception:  # pyelftools reports damage with exceptions of every kind
             return None
-
-    def _read_spans(self) -> Iterator[tuple[int, int]]:
-        attributes = self._unit.get_top_DIE().attributes
-        base = int(attributes["DW_AT_low_pc"].value) if "DW_AT_low_pc" in attributes else 0
-        if high := attributes.get("DW_AT_high_pc"):
-            yield base, high.value + (0 if high.form.startswith("DW_FORM_addr") else base)
-        elif ranges := attributes.get("DW_AT_ranges"):
-            for entry in self._unit.dwarfinfo.range_lists().get_range_list_at_offset(ranges.value, self._unit):
-                if hasattr(entry, "base_address"):
-                    base = entry.base_address
-                else:
-                    offset = 0 if entry.is_absolute else base
-                    yield offset + entry.begin_offset, offset + entry.end_offset
 
     @cached_property
     def lines(self) -> LineTable:
@@ -82,6 +73,22 @@ class UnitLines:
         folders[1:] = [posixpath.join(folders[0], folder) for folder in folders[1:]]
         paths = [posixpath.join(folders[file.dir_index], file.name) for file in header.file_entry]
         return [posixpath.normpath(path).decode(errors="replace") for path in unnumbered + paths]
+
+
+def spans_of(die: Any) -> Iterator[tuple[int, int]]:
+    """The addresses that a unit, a function or an inlined call covers."""
+    attributes, unit = die.attributes, die.cu
+    low = attributes.get("DW_AT_low_pc") or unit.get_top_DIE().attributes.get("DW_AT_low_pc")
+    base = int(low.value) if low else 0
+    if high := attributes.get("DW_AT_high_pc"):
+        yield base, high.value + (0 if high.form.startswith("DW_FORM_addr") else base)
+    elif ranges := attributes.get("DW_AT_ranges"):
+        for entry in unit.dwarfinfo.range_lists().get_range_list_at_offset(ranges.value, unit):
+            if hasattr(entry, "base_address"):
+                base = entry.base_address
+            else:
+                offset = 0 if entry.is_absolute else base
+                yield offset + entry.begin_offset, offset + entry.end_offset
 
 
 def _check_counts(unit: Any) -> None:

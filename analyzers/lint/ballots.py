@@ -1,0 +1,123 @@
+"""A 64-lane mask of which the code reads only the lower half."""
+
+import re
+
+import numpy as np
+
+from gpudiag.analyzers.lint import encodings
+from gpudiag.analyzers.lint.findings import Hazard
+from gpudiag.analyzers.lint.stream import Indices, Operation, Stream
+
+_COMPARE = "v_cmp_"
+_COMBINE = r"s_(mov|and|andn2|and_not1|or|xor|not)_b64"
+# Instructions that take a scalar register as a 32-bit number.
+_NUMERIC = re.compile(r"(?!.*(64|cndmask|addc|subb|_ci_|lane|saveexec|load|store))[sv]_\w+_[biu]32$")
+_AS_CONDITION = re.compile(r"v_cndmask|s_\w+_saveexec|v_addc|v_subb|v_\w+_ci_|v_div_fmas")
+_ENDS_PATH = ("s_branch", "s_endpgm", "s_setpc", "s_swappc")
+_REACH = 48  # instructions from a comparison to the use of its mask
+
+
+def ballot_suspects(stream: Stream) -> Indices:
+    """A sieve: the functions in which a mask's lower register is soon read as a number, and its upper one is not."""
+    users, read = _scalars_read(stream)
+    (makers, made), (spoilers, spoiled) = _masks_made(stream), _scalars_written(stream)
+    # Sorting by register and then by place puts each read just after the write that it sees.
+    count = 2 * (len(stream.starts) + _REACH)
+    writes = np.sort(np.concatenate([[0], made * count + 2 * makers + 1, spoiled * count + 2 * spoilers]))
+    reads = read * count + 2 * users
+    seen = writes[np.maximum(np.searchsorted(writes, reads) - 1, 0)]
+    of_mask = (seen & 1 == 1) & (reads - seen <= 2 * _REACH)
+    upper = np.sort(np.append(reads[read & 1 == 1] - count, np.iinfo(np.int64).max))
+    excused = upper[np.searchsorted(upper, seen)] - seen <= 2 * _REACH
+    suspects = stream.owners(users[of_mask & ~excused])
+    halves = (stream.owners(users[read == register]) for register in (encodings.EXEC, encodings.EXEC + 1))
+    return np.union1d(suspects, np.setdiff1d(*halves))
+
+
+def _scalars_read(stream: Stream) -> tuple[Indices, Indices]:
+    """Instructions and registers, from the first two source fields."""
+    users = stream.where(_NUMERIC.pattern)
+    first = stream.first_words[users]
+    second = stream.words[np.minimum(stream.starts[users] + 1, len(stream.words) - 1)]
+    vop3, vector = first >> 26 == encodings.vop3_encoding(stream.generation), first >> 31 == 0
+    sop1, sop2 = first >> 23 == 0x17D, (first >> 23 == 0x17E) | ((first >> 30 == 2) & (first >> 28 != 0xB))
+    sources = np.concatenate(
+        [
+            np.select([vector, vop3, sop1 | sop2], [first & 0x1FF, second & 0x1FF, first & 0xFF], encodings.LITERAL),
+            np.select([vop3, sop2], [second >> 9 & 0x1FF, first >> 8 & 0xFF], encodings.LITERAL),
+        ]
+    )
+    scalar = np.flatnonzero(sources <= encodings.EXEC + 1)
+    return users[scalar % max(len(users), 1)], sources[scalar].astype(np.int64)
+
+
+def _scalars_written(stream: Stream) -> tuple[Indices, Indices]:
+    """The usual ways in which a register comes to hold something else."""
+    writers = stream.where(r"s_(?!cmp|bitcmp|load|buffer|wait|set|store)\w+_[biu](32|64)$|v_readfirstlane")
+    words = stream.first_words[writers]
+    found = [(writers, np.where(words >> 31, words >> 16, words >> 17) & 0x7F)]
+    for size in (1, 2, 4, 8, 16):
+        loads = stream.where(rf"s_load_(dword{f'x{size}' * (size > 1)}|b{32 * size})$")
+        found += [(loads, (stream.first_words[loads] >> 6 & 0x7F) + offset) for offset in range(0, size, 2)]
+    return np.concatenate([pair[0] for pair in found]), np.concatenate([pair[1] for pair in found]).astype(np.int64)
+
+
+def _masks_made(stream: Stream) -> tuple[Indices, Indices]:
+    compares, combines = stream.where(_COMPARE), stream.where(_COMBINE)
+    words = stream.first_words[combines]
+    of_exec = (words & 0xFF == encodings.EXEC) | ((words >> 8 & 0xFF == encodings.EXEC) & (words >> 23 != 0x17D))
+    compared = np.where(stream.first_words[compares] >> 31, stream.first_words[compares] & 0x7F, encodings.VCC)
+    made = np.concatenate([compared, words[of_exec] >> 16 & 0x7F]).astype(np.int64)
+    return np.concatenate([compares, combines[of_exec]]), made
+
+
+def ballot_hazard(operations: list[tuple[int, Operation]]) -> Hazard | None:
+    joins = _branch_targets(operations)
+    for index, (address, operation) in enumerate(operations):
+        if _makes_mask(operation) and (use := _lower_half_only(operations, index, joins)):
+            return _hazard(address if operation.name.startswith(_COMPARE) else use)
+    if not any("exec_hi" in operation.sources for _, operation in operations):
+        for address, operation in operations:
+            if "exec_lo" in operation.sources and _NUMERIC.match(operation.name):
+                return _hazard(address)
+    return None
+
+
+def _hazard(address: int) -> Hazard:
+    return Hazard("ballot-truncated", "warning", "only the low 32 bits of a 64-lane ballot are read", address)
+
+
+def _makes_mask(operation: Operation) -> bool:
+    if len(operation.written) != 2 or operation.written[0] == "exec_lo":
+        return False
+    return operation.name.startswith(_COMPARE) or (
+        "exec" in operation.sources and bool(re.match(_COMBINE, operation.name))
+    )
+
+
+def _lower_half_only(operations: list[tuple[int, Operation]], maker: int, joins: set[int]) -> int | None:
+    """The address of the use. It must follow with no other way in, and any later read of the upper half excuses it."""
+    low, high = operations[maker][1].written
+    use, high_is_live = None, True
+    for index in range(maker + 1, len(operations)):
+        address, operation = operations[index]
+        if use is None and (address in joins or index - maker > _REACH or operation.name.startswith(_ENDS_PATH)):
+            return None
+        if high_is_live and high in operation.read and not _AS_CONDITION.match(operation.name):
+            return None
+        if use is None and low in operation.sources and _NUMERIC.match(operation.name):
+            use = address
+        if use is None and low in operation.written:
+            return None
+        high_is_live &= high not in operation.written
+        if use and not high_is_live:
+            break
+    return use
+
+
+def _branch_targets(operations: list[tuple[int, Operation]]) -> set[int]:
+    return {
+        address + 4 + 4 * ((int(operation.sources[0]) ^ 0x8000) - 0x8000)
+        for address, operation in operations
+        if operation.name.startswith(("s_branch", "s_cbranch")) and operation.sources[0].isdigit()
+    }

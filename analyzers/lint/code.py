@@ -1,0 +1,153 @@
+"""Runs the rules over one code object."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import groupby
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpudiag.analyzers.lint import ballots, halves, shuffles
+from gpudiag.analyzers.lint.findings import Finding, Hazard, source_of
+from gpudiag.analyzers.lint.lanes import Shuffle, Shuffles, shuffles_in
+from gpudiag.analyzers.lint.resources import arguments_end, resource_hazards
+from gpudiag.analyzers.lint.stream import Decoder, Function, Stream
+from gpudiag.codeobject.code_object import CodeObject, Kernel
+from gpudiag.codeobject.integrity import damage_in
+from gpudiag.codeobject.isa import disassemble
+from gpudiag.codeobject.llvm import LlvmMissingError
+from gpudiag.codeobject.names import demangle
+from gpudiag.text import counted
+
+# After this many instructions, only opcodes are checked, and not each instruction's operands.
+_MOST_EXAMINED = 100_000
+# The size that the code was written for, and the size that it was built for.
+_SIZE_IN_NAME = {"ballot-truncated": (32, 64), "shuffle-stops-at-32": (32, 64), "shuffle-past-32": (64, 32)}
+_TWIN = "; the template has a sound instance for this wavefront size, which the host may be choosing"
+
+
+class CodeLinter:
+    """One serves all the code objects of a run, which share most of their instructions and kernels."""
+
+    def __init__(self) -> None:
+        self.unchecked: dict[str, None] = {}  # why some instructions were not read
+        self._decoder = cache(Decoder)
+        self._examinable = _MOST_EXAMINED
+        self._clean: set[tuple[str, int, int]] = set()
+
+    def findings(self, code: CodeObject, kernels: list[Kernel] | None = None) -> Iterator[Finding]:
+        """For some of its kernels, or all of them; and for its device functions."""
+        sound = []
+        for kernel in code.kernels if kernels is None else kernels:
+            damage = _damage(code, kernel)
+            sound += [] if damage else [kernel]
+            for hazard in damage or resource_hazards(code, kernel):
+                yield finding_of(hazard, code, kernel.name, None if damage else code.entry_address(kernel))
+        for stream in self.streams(code, sound):
+            found = list(self._hazards(code, stream))
+            flagged = {function.name for function, hazard in found if hazard.rule in _SIZE_IN_NAME}
+            for function, hazard in found:
+                if kernels is None and _has_twin(code, function.name, hazard.rule, flagged):
+                    hazard = replace(hazard, severity="note", message=hazard.message + _TWIN)
+                yield finding_of(hazard, code, function.name, function.start)
+
+    def streams(self, code: CodeObject, kernels: list[Kernel]) -> Iterator[Stream]:
+        """One for each wavefront size and segment."""
+        if kernels and not code.architecture:
+            self.unchecked[f"gpudiag does not know {code.processor}, so its instructions were not read."] = None
+        for lanes in sorted({kernel.wavefront_size for kernel in kernels}):
+            functions = _functions(code, [kernel for kernel in kernels if kernel.wavefront_size == lanes])
+            try:
+                for _, together in groupby(functions, lambda one: one.start + len(code.elf.at(one.start))):
+                    if code.architecture:
+                        decoder = self._decoder(code.processor, lanes)
+                        yield Stream(code, list(together), decoder, code.architecture.generation, lanes)
+            except LlvmMissingError as error:
+                self.unchecked[f"Instructions were not read: {error}."] = None
+
+    def _hazards(self, code: CodeObject, stream: Stream) -> Iterator[tuple[Function, Hazard]]:
+        found = [*self._undecodable(code, stream), *self._shuffles(stream)]
+        if stream.lanes == 64:
+            suspects = [
+                index for index in ballots.ballot_suspects(stream).tolist() if _fills_64(stream.functions[index])
+            ]
+            found += [(index, ballots.ballot_hazard(list(stream.operations(index)))) for index in suspects]
+        if code.architecture and code.architecture.native_f16:
+            converting = np.flatnonzero(stream.counts(halves.WIDEN) * stream.counts(halves.NARROW)).tolist()
+            found += [(index, halves.half_hazard(stream.operations(index))) for index in converting]
+        return ((stream.functions[index], hazard) for index, hazard in found if hazard)
+
+    def _shuffles(self, stream: Stream) -> Iterator[tuple[int, Hazard | None]]:
+        counts = stream.counts(shuffles.SHUFFLE) * (stream.counts(shuffles.BRIDGES) == 0)
+        for index in np.flatnonzero(counts >= shuffles.FEWEST_STEPS).tolist():
+            # A library builds each kernel for many GPUs. With the same shuffles, one that is clean speaks for the rest.
+            key = stream.functions[index].name, stream.lanes, int(counts[index])
+            if key not in self._clean and (stream.lanes == 32 or _fills_64(stream.functions[index])):
+                enough = partial(shuffles.is_settled, lanes=stream.lanes, total=key[2])
+                hazard = shuffles.shuffle_hazard(shuffles_of(stream, index, enough), stream.lanes)
+                self._clean.update([] if hazard or not key[0].startswith("_Z") else [key])
+                yield index, hazard
+
+    def _undecodable(self, code: CodeObject, stream: Stream) -> Iterator[tuple[int, Hazard | None]]:
+        """LLVM, reading from the kernel's entry, has the last word."""
+        suspects = np.unique(stream.owners(stream.undecodable(self._examinable))).tolist()
+        self._examinable -= len(stream.starts) if len(stream.starts) <= self._examinable else 0
+        for index in suspects:
+            kernel = stream.functions[index].kernel
+            if bad := [each for each in (disassemble(code, kernel) if kernel else ()) if each.text.startswith(".long")]:
+                words = counted(len(bad), "word is no instruction", "words are no instructions")
+                what = f"{words} of {code.processor}, the first at {bad[0].address:#x}"
+                yield index, Hazard("damaged-code", "error", what, bad[0].address)
+
+
+def shuffles_of(stream: Stream, index: int, enough: Callable[[list[Shuffle]], bool] = lambda _: False) -> Shuffles:
+    return shuffles_in(stream.operations(index), stream.lanes, stream.functions[index].kernel is not None, enough)
+
+
+def finding_of(hazard: Hazard, code: CodeObject, name: str, entry: int | None) -> Finding:
+    # A function's first instructions often belong to no line.
+    addresses = [hazard.address] if hazard.address else range(entry, entry + 64, 4) if entry else []
+    return Finding(
+        rule=hazard.rule,
+        severity=hazard.severity,
+        message=hazard.message,
+        kernel=demangle(name),
+        source=next(filter(None, (source_of(code, address) for address in addresses)), None),
+        targets=[code.target],
+    )
+
+
+def _has_twin(code: CodeObject, name: str, rule: str, flagged: set[str]) -> bool:
+    """Libraries build `kernel<32>` and `kernel<64>` for every GPU, and launch the one that suits it."""
+    if rule not in _SIZE_IN_NAME:
+        return False
+    written, built = _SIZE_IN_NAME[rule]
+    sizes = re.finditer(rf"(?<=L[ijlmst]){written}(?=E)", name)
+    twins = (f"{name[: size.start()]}{built}{name[size.end() :]}" for size in sizes)
+    return any(code.kernel(twin) and twin not in flagged for twin in twins)
+
+
+def _damage(code: CodeObject, kernel: Kernel) -> list[Hazard]:
+    found = [Hazard("damaged-code", "error", clause) for clause in damage_in(code, kernel)]
+    if (end := arguments_end(kernel)) > kernel.kernarg_size:
+        what = f"its arguments take {end:,} bytes, and it declares a buffer of {kernel.kernarg_size:,}"
+        found.append(Hazard("argument-size", "error", what))
+    return found
+
+
+def _functions(code: CodeObject, kernels: list[Kernel]) -> list[Function]:
+    """Device functions are taken to have the wavefront size of the file's first kernel."""
+    found = {}
+    if kernels[0].wavefront_size == code.kernels[0].wavefront_size:
+        names = {kernel.name for kernel in code.kernels}
+        called = (symbol for symbol in code.functions if symbol.name not in names and symbol.size)
+        found = {symbol.address: Function(symbol.name, symbol.address, code.end_of(symbol), None) for symbol in called}
+    for kernel in kernels:
+        entry = code.entry_address(kernel)
+        found[entry] = Function(kernel.name, entry, code.extent(kernel)[1], kernel)
+    return [function for start, function in sorted(found.items()) if start % 4 == 0 and start + 4 <= function.end]
+
+
+def _fills_64(function: Function) -> bool:
+    return not function.kernel or (function.kernel.max_workgroup_size or 64) > 32

@@ -1,0 +1,39 @@
+"""Half-precision values that are widened, given a little arithmetic and narrowed again."""
+
+import re
+from collections.abc import Iterable
+
+from gpudiag.analyzers.lint.findings import Hazard
+from gpudiag.analyzers.lint.stream import Operation
+from gpudiag.text import counted
+
+WIDEN, NARROW = "v_cvt_f32_f16", "v_cvt_f16_f32"
+_HAS_NATIVE_FORM = re.compile(r"v_(add|sub|subrev|mul|fma|fmac|mad|mac|min|max)(_num)?_f32")
+_REGISTER = re.compile(r"[sva]\d")
+# A longer chain is accumulating in single precision, which is done on purpose.
+_MOST_STEPS = 4
+
+
+def half_hazard(operations: Iterable[tuple[int, Operation]]) -> Hazard | None:
+    """Counts results whose every input was a half: one float among them, and float is the right type."""
+    steps: dict[str, int] = {}
+    found = []
+    for address, operation in operations:
+        name, result = operation.name, None
+        if name.startswith(WIDEN):
+            result = 0
+        elif name.startswith(NARROW) and 0 < steps.get(operation.read[0], 0) <= _MOST_STEPS:
+            found.append(address)
+        elif _HAS_NATIVE_FORM.fullmatch(name):
+            inputs = [register for register in operation.read if _REGISTER.match(register)]
+            inputs += operation.written if "mac" in name else ()
+            if inputs and all(register in steps for register in inputs):
+                result = 1 + sum(steps[register] for register in set(inputs))
+        for register in operation.written:
+            steps.pop(register, None)
+        if result is not None:
+            steps[operation.written[0]] = result
+    if not found:
+        return None
+    what = f"{counted(len(found), 'half-precision result is', 'half-precision results are')} computed through float"
+    return Hazard("half-via-float", "note", f"{what}, though the GPU has instructions for halves", found[0])

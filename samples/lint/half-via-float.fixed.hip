@@ -1,0 +1,11 @@
+// Two half-precision instructions do the work.
+//
+// $ hipcc --genco -O2 -g --offload-arch=gfx90a half-via-float.fixed.hip -o sample.co
+// $ gpudiag lint sample.co
+#include <hip/hip_runtime.h>
+#include <hip/hip_fp16.h>
+
+__global__ void scale_sum(__half *a, const __half *b, const __half *c) {
+    int i = threadIdx.x;
+    a[i] = (a[i] + b[i]) * c[i];
+}

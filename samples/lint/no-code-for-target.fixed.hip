@@ -1,0 +1,7 @@
+// Built for either setting of XNACK.
+//
+// $ hipcc --genco -O2 -g --offload-arch=gfx90a no-code-for-target.fixed.hip -o sample.co
+// $ gpudiag lint sample.co --target gfx90a:xnack-
+#include <hip/hip_runtime.h>
+
+__global__ void clear(float *values) { values[threadIdx.x] = 0; }
