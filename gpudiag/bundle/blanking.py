@@ -9,11 +9,11 @@ from gpudiag.codeobject.blob import Blob
 from gpudiag.codeobject.compression import Decompressor
 
 # Bitcode's strings are not aligned to bytes, so none can be found in it. The bundle has its text instead.
-_ZEROED = (".llvmbc", ".llvmcmd", ".llvm.offloading", ".llvm.lto", ".zdebug", ".nv_debug_ptx_txt", ".source", ".llvmir")
-_MACROS = (".debug_macro", ".debug_macinfo")
+_ZEROED = (".llvmbc", ".llvmcmd", ".llvm.offloading", ".llvm.lto", ".zdebug", ".nv_debug_ptx_txt", ".debug_macinfo")
 _NUMBERS = ("SHT_SYMTAB", "SHT_DYNSYM", "SHT_RELA", "SHT_REL", "SHT_HASH", "SHT_GNU_HASH", "SHT_DYNAMIC", "SHT_NOBITS")
 _STRING_TABLES = (".debug_str", ".debug_line_str")
 _INLINE_SOURCE = re.compile(rb"(?<![\t-\r -~\x80-\xff])[\t-\r -~\x80-\xff]{40,}+(?=\0)")
+_SOURCE_IS_INLINE = b"\x81\x40\x08"  # DW_LNCT_LLVM_source, as a DW_FORM_string
 _ELFCOMPRESS_ZSTD = 2
 
 _QUOTED = re.compile(rb'"([^"\n]*)"')
@@ -37,9 +37,9 @@ def blank_binary(data: bytes, redactor: Redactor, with_source: bool = False) -> 
         result[start : start + size] = file.blob.part(start, size, "a table").data
     for segment in file.segments if not file.sections else ():
         contents = bytes(file.blob.part(segment.offset, segment.file_size, "a segment").data)
-        result[segment.offset : segment.offset + len(contents)] = redactor.blank(contents)
+        result[segment.offset : segment.offset + len(contents)] = redactor.blank(contents, "names")
     # A macro's text lies among the other strings of the debug information, and nothing there marks it.
-    no_debug = not with_source and any(section.name in _MACROS for section in file.sections)
+    no_debug = not with_source and any(section.name == ".debug_macro" for section in file.sections)
     decompressor = Decompressor(len(data))
     for index, section in enumerate(file.sections):
         blob, offset = file.contents(section), section.offset
@@ -89,9 +89,10 @@ def _blank_section(section: elf.Section, data: bytes, redactor: Redactor, with_s
     # With -gembed-source, each whole file is one string.
     if not with_source and section.name in _STRING_TABLES and b"\n" in data:
         data = b"\0".join(b" " * len(string) if b"\n" in string else string for string in data.split(b"\0"))
-    elif not with_source and section.name == ".debug_line":
+    elif not with_source and section.name == ".debug_line" and _SOURCE_IS_INLINE in data:
         data = _INLINE_SOURCE.sub(_without_source, data)
-    return redactor.blank(data)
+    is_data = section.type == "SHT_PROGBITS" and section.flags & elf.SHF_ALLOC
+    return redactor.blank(data, "data" if is_data else "names")
 
 
 def _without_source(found: re.Match[bytes]) -> bytes:

@@ -89,7 +89,10 @@ class Contents:
         if self._options.output:
             yield Part(OUTPUT_FILE, redactor.text(capture.output).encode(), "all that the program printed")
         else:
-            messages = "".join(f"{redactor.text(line)}\n" for line in runtime_messages(capture.output))
+            # That a program printed a status, even as a bare number, shows that it did not ignore it.
+            codes = {str(code) for verdict in self._verdicts if (code := verdict.status_code or 0) > 999}
+            lines = runtime_messages(capture.output) + [f"status {code}" for code in codes if code in capture.output]
+            messages = "".join(f"{redactor.text(line)}\n" for line in lines)
             yield Part(OUTPUT_FILE, messages.encode(), "the runtime's own messages")
             self.left_out.append("the program's own output (--with-output)")
         if bisection := load_bisection(capture):
@@ -161,6 +164,8 @@ class Contents:
         symbols = [KernelSymbol(id=launch.kernel_id, name=launch.symbol, code=code_hash) for launch in launches]
         label, blanked = short_name(launches[0].kernel), None
         for path in self._capture.files(f"code/{code_hash}.*"):
+            if path.suffix in (".ptx", ".fatptx"):  # it goes in as IR, unpacked
+                continue
             try:
                 part, blanked = self._binary(path, symbols, label)
                 yield part
@@ -176,7 +181,10 @@ class Contents:
         for stage in stages:
             if stage.suffix.endswith(".bc"):
                 self.left_out.append(f"the bitcode of {label}, which LLVM here cannot print for redaction")
-            elif not stage.suffix.endswith(".ptx"):
+            elif stage.suffix == ".ptx":
+                data = blank_ptx(stage.data, self._redactor, self._options.source)
+                yield Part(f"code/{code_hash}.ptx", data, f"PTX of the module of {label}", Need.IR)
+            else:
                 name = f"ir/{code_hash}/module{_STORED_AS.get(stage.suffix, stage.suffix)}"
                 data = blank_ir(stage.data, self._redactor, self._options.source)
                 yield Part(name, data, f"IR of the module of {label}", Need.IR)
@@ -184,8 +192,8 @@ class Contents:
     def _binary(self, path: Path, symbols: list[KernelSymbol], label: str) -> tuple[Part, CodeObject | None]:
         if (size := path.stat().st_size) > _LARGEST_FILE:
             raise GpudiagError(f"it takes {byte_size(size)}")
-        blank = blank_ptx if path.suffix == ".ptx" else blank_binary
-        data, code, what = blank(path.read_bytes(), self._redactor, self._options.source), None, f"the code of {label}"
+        data = blank_binary(path.read_bytes(), self._redactor, self._options.source)
+        code, what = None, f"the code of {label}"
         if original := self._capture.code_object(symbols[0]):
             code = CodeObject(data, path.name)
             if any(original.kernel(symbol.name) != code.kernel(symbol.name) for symbol in symbols):

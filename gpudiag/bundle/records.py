@@ -104,7 +104,9 @@ class Excerpt:
     def _call(self, call: FailedCall, with_code: bool) -> FailedCall:
         """An image that is not GPU code is just some memory of the program's."""
         is_code = with_code and call.image_start and targets_in_start(call.image_start)
-        call = replace(call, image_start=_headers_of(call.image_start) if is_code else b"")
+        call = replace(
+            call, image_start=self._privacy.redactor.blank(_headers_of(call.image_start)) if is_code else b""
+        )
         if not (launch := call.launch):
             return call
         kernarg = self._privacy.kernarg(
@@ -116,4 +118,6 @@ class Excerpt:
 def _headers_of(image: bytes) -> bytes:
     """The shortest start that names the same targets."""
     targets = targets_in_start(image)
-    return next((image[:size] for size in range(64, len(image), 32) if targets_in_start(image[:size]) == targets), b"")
+    return next(
+        (image[:size] for size in range(64, len(image), 32) if targets_in_start(image[:size]) == targets), image
+    )

@@ -4,9 +4,10 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 SECRET, USER, HOST = "<secret>", "<user>", "<host>"
+Place = Literal["text", "data", "names"]  # the last two are parts of a binary
 
 
 class Span(NamedTuple):
@@ -58,7 +59,8 @@ _ISSUED = [
 ]
 _MAIL = re.compile(rb"@[a-z0-9][a-z0-9-]{2,60}(?:\.[a-z0-9-]{1,60}){0,6}\.(?:com|org|net|edu|gov|[a-z]{2})(?!\w)")
 _MAILBOX = re.compile(rb"[\w.+-]{2,64}\Z")
-_LONG_WORD = re.compile(rb"(?<![\w+-])(?!_Z)[\w+-]{20,}+={0,2}")
+_LONG_WORD = re.compile(rb"(?<![\w+-])(?!.?_Z[A-Z0-9])([\w+-]{20,}+={0,2})")  # a mangled name is none
+_LONG_FOLDER = re.compile(rb"/(?<![\x80-\xff]/)([\w+-]{20,}+)")  # in MessagePack, a length of 47 is a slash too
 _MIXED = re.compile(rb"[A-Za-z0-9+]{16,}")
 _CLASSES = bytes(49 if 48 <= byte < 58 else 65 if 65 <= byte < 91 else 97 for byte in range(256))
 _BASE64_KEY = re.compile(rb"(?<![\w+/.-])[A-Za-z0-9+][A-Za-z0-9+/]{39,}+={0,2}(?![\w.-])")
@@ -75,8 +77,8 @@ _HOST_OPTION = re.compile(
 _USER_OPTION = re.compile(r"(?:^|[_-])(?:user(?:name)?|login|logname|account)$|^-u$", re.IGNORECASE)
 
 
-def credentials_in(data: bytes, lowered: bytes, in_code: bool) -> Iterator[Span]:
-    """In code, hashes and public addresses are the compiler's own, and stay."""
+def credentials_in(data: bytes, lowered: bytes, place: Place) -> Iterator[Span]:
+    """In code, hashes and public addresses are the compiler's own. Among names, so are words that look random."""
     for pattern in _IN_LOWER_CASE:
         yield from (Span(*found.span(found.lastindex or 0), SECRET) for found in pattern.finditer(lowered))
     for pattern in _ISSUED:
@@ -84,10 +86,10 @@ def credentials_in(data: bytes, lowered: bytes, in_code: bool) -> Iterator[Span]
     for found in _MAIL.finditer(lowered):
         if mailbox := _MAILBOX.search(lowered, max(found.start() - 64, 0), found.start()):
             yield Span(mailbox.start(), found.end(), USER)
-    for found in _LONG_WORD.finditer(data):
-        if any(map(_looks_random, _MIXED.findall(found[0]))):
-            yield Span(*found.span(), SECRET)
-    if in_code:
+    for found in (_LONG_FOLDER if place == "names" else _LONG_WORD).finditer(data):
+        if any(map(_looks_random, _MIXED.findall(found[1]))):
+            yield Span(*found.span(1), SECRET)
+    if place != "text":
         return
     yield from (Span(*found.span(found.lastindex or 0), SECRET) for found in _FLAG.finditer(lowered))
     yield from (Span(*found.span(), SECRET) for found in _BASE64_KEY.finditer(data) if _looks_random(found[0]))

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from gpudiag.capture import credentials
-from gpudiag.capture.credentials import HOST, SECRET, USER, Span
+from gpudiag.capture.credentials import HOST, SECRET, USER, Place, Span
 
 HOME, SCRIPT = "~", "<script>"
 Value = TypeVar("Value")
@@ -78,7 +78,7 @@ class Redactor:
         for value, label in [*credentials.named_in_command(command), *credentials.named_in_variables(variables)]:
             self.learn(value, label)
         data = _encoded("\0".join([*command, *variables.values(), *paths]))
-        for start, end, label in credentials.credentials_in(data, data.lower(), in_code=False):
+        for start, end, label in credentials.credentials_in(data, data.lower(), "text"):
             self.learn(_decoded(data[start:end]), label)
         for found in (found for home in _HOMES for found in home.findall(data.lower())):
             self.learn(_decoded(found.rpartition(b"/")[2]), USER)
@@ -86,16 +86,16 @@ class Redactor:
     def text(self, text: str) -> str:
         if text not in self._redacted:
             data, pieces, at = _encoded(text), [], 0
-            for start, end, label in self._spans(data, in_code=False):
+            for start, end, label in self._spans(data, "text"):
                 pieces += [data[at:start], label.encode()]
                 at = end
             self._redacted[text] = _decoded(b"".join([*pieces, data[at:]]))
         return self._redacted[text]
 
-    def blank(self, data: bytes) -> bytes:
+    def blank(self, data: bytes, place: Place = "data") -> bytes:
         """For binaries and IR: every length and offset stays as it was."""
         blanked = bytearray(data)
-        for start, end, label in self._spans(data, in_code=True):
+        for start, end, label in self._spans(data, place):
             blanked[start:end] = data[start:end].translate(_BLANK) if label == HOME else b"x" * (end - start)
         return bytes(blanked)
 
@@ -142,10 +142,10 @@ class Redactor:
             return {self.text(key): item and self.variable(key, item) for key, item in value.items()}
         return self.within(value)
 
-    def _spans(self, data: bytes, in_code: bool) -> list[Span]:
+    def _spans(self, data: bytes, place: Place) -> list[Span]:
         """In order, and joined where they overlap."""
         lowered = data.lower()
-        guessed = credentials.credentials_in(data, lowered, in_code)
+        guessed = credentials.credentials_in(data, lowered, place)
         spans = [span for span in guessed if span.label != SECRET or not self._is_own(lowered[span.start : span.end])]
         spans += [Span(*found.span(), HOME) for home in _HOMES for found in home.finditer(lowered)]
         for name, find in self._rules:

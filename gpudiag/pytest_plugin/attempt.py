@@ -1,5 +1,6 @@
 """One run of one test, and the reports that come of it."""
 
+import builtins
 import time
 import warnings
 from typing import Any
@@ -42,8 +43,9 @@ class Attempt:
 
     def add_warning(self, text: str, category: str, file: str, line: int) -> None:
         """The warning's own class may not exist in this process."""
-        message = text if category == "UserWarning" else f"{category}: {text}"
-        self.warnings.append(warnings.WarningMessage(message, UserWarning, file, line))
+        known = getattr(builtins, category, None)
+        message = text if known else f"{category}: {text}"
+        self.warnings.append(warnings.WarningMessage(message, known or UserWarning, file, line))
 
     def fail(self, text: str, properties: dict[str, str], output: list[str]) -> None:
         """Makes it one failed test, in whichever phase it failed or died. Its own failure stays, below the text."""
@@ -63,16 +65,25 @@ class Attempt:
             "start": self.wall_time,
             "stop": last.stop if last and self.completed else time.time(),
         }
-        self.reports = [
-            pytest.TestReport(when=when, outcome="passed", longrepr=None, **shared)  # type: ignore[arg-type]
-            for when in ("setup", "call", "teardown")
-        ]
-        call = self.reports[1]
-        call.duration = max(call.stop - call.start, 0)
-        call.outcome, call.longrepr = "failed", "\n\n".join([text, *own])
+        call = {"outcome": "failed", "longrepr": self._failure("\n\n".join([text, *own]))}
         if (reason := self._expected_failure(earlier.get("call"))) is not None:
-            call.outcome = "skipped"
-            vars(call)["wasxfail"] = reason
+            call |= {"outcome": "skipped", "wasxfail": reason}
+        passed = {"$report_type": "TestReport", "outcome": "passed", "longrepr": None, **shared}
+        self.reports = []
+        self.add_report(passed | {"when": "setup"})
+        self.add_report(passed | call | {"when": "call", "duration": max(shared["stop"] - shared["start"], 0)})
+        self.add_report(passed | {"when": "teardown"})
+
+    def _failure(self, text: str) -> dict[str, Any]:
+        """In pytest's own serialised form, which alone gives a first line to its summary and to the JUnit XML."""
+        entry = {"type": "ReprEntryNative", "data": {"lines": [text + "\n"]}}
+        file, line, _ = self.item.location
+        return {
+            "reprcrash": {"path": file, "lineno": (line or 0) + 1, "message": text.partition("\n")[0]},
+            "reprtraceback": {"reprentries": [entry], "extraline": None, "style": "native"},
+            "sections": [],
+            "chain": None,
+        }
 
     def _expected_failure(self, call: pytest.TestReport | None) -> str | None:
         """The reason that an xfail mark gives. One that names an exception, or a condition as text, needs a report."""

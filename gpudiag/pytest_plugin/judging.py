@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -70,7 +71,10 @@ def tell(
 ) -> tuple[str, dict[str, str]]:
     """A test's failure text and its JUnit properties. `others` are other tests whose launches may be at fault."""
     verdict, run = ending.verdict, ending.capture.run
-    path = Path(os.path.relpath(_keep_capture(ending, case, command)))
+    if verdict:
+        step, has_command, _ = verdict.next_step.partition(" -- ")
+        verdict = replace(verdict, next_step=step + f" -- {shlex.join(command)}" * bool(has_command))
+    path = Path(os.path.relpath(_keep_capture(ending._replace(verdict=verdict), case, command)))
     properties = {CAPTURE_PROPERTY: str(path)}
     if not verdict:
         status = run.status or 0

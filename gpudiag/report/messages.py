@@ -9,7 +9,8 @@ from gpudiag.analyzers.logs.messages import Message, Standing, interpret
 from gpudiag.analyzers.logs.scan import Scanner, Sighting
 
 _MOST_MESSAGES = 200
-_LEADS_KEPT = ("assertion", "queue", "returned")
+_LEADS_KEPT = ("assertion", "returned")
+_QUEUE = re.compile(r"Queue (?:at )?0x[0-9a-f]{1,16} \Z")
 _WAVE = re.compile(r"wave_\d+: *pc=0x[0-9a-f]+[^\n]{0,2000}\Z")
 _UNCAUGHT = re.compile(r"terminate called after throwing an instance of '[^\n']{1,200}'")
 
@@ -48,6 +49,8 @@ def _lead(sighting: Sighting, message: Message) -> str:
         return (f"{caller} failed: " if caller else "") + opening
     if form.role == "wave" and (wave := _WAVE.search(line)):
         return wave[0]
+    if form.role == "queue" and (queue := _QUEUE.search(line)):
+        return queue[0] + opening
     if form.role in _LEADS_KEPT and form.before and (found := re.search(rf"(?:{form.before})\Z", line)):
         return found[0] + opening
     return opening

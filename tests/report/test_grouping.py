@@ -1,0 +1,96 @@
+"""Real ctest, and folders of captures."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from gpudiag.errors import UsageError
+from gpudiag.report.skip_list import skip_list
+from gpudiag.report.suites import Case
+from gpudiag.virtual.runtime import sample_environment
+from tests.support.binaries import needs
+from tests.support.running import gpudiag
+
+PROJECT = """
+cmake_minimum_required(VERSION 3.20)
+project(suite NONE)
+enable_testing()
+add_test(NAME bias COMMAND {python} -m gpudiag.samples.null_pointer)
+add_test(NAME bias.more COMMAND ${{CMAKE_COMMAND}} -E true)
+add_test(NAME "bias (f32+)" COMMAND ${{CMAKE_COMMAND}} -E env A=1 {python} -m gpudiag.samples.null_pointer f32)
+add_test(NAME behind_a_script COMMAND sh -c "{python} -m gpudiag.samples.column_reduce; exit $?")
+add_test(NAME not_the_gpu COMMAND ${{CMAKE_COMMAND}} -E false)
+add_test(NAME expected COMMAND {python} -m gpudiag.samples.oversized_block)
+set_tests_properties(expected PROPERTIES WILL_FAIL ON)
+"""
+
+
+def causes_of(*arguments, **popen):
+    document = json.loads(gpudiag("report", *arguments, "--json", status=0, **popen).stdout)
+    return {(cause["kind"], cause["kernel"].partition("(")[0]): sorted(cause["tests"]) for cause in document["causes"]}
+
+
+@needs("cmake", "ctest")
+def test_a_ctest_run_is_grouped_by_cause_and_its_skip_list_works(tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(PROJECT.format(python=sys.executable))
+    subprocess.run(["cmake", "-B", "build"], cwd=tmp_path, check=True, capture_output=True)
+    ctest = ["ctest", "--test-dir", "build"]
+    command = ["run", "-o", "capture", "--virtual", "gfx90a", "--", *ctest, "-j2"]
+    result = gpudiag(*command, cwd=tmp_path, env=sample_environment(os.environ), status=8)
+    assert "4 failures, 3 causes" in result.stderr
+    assert "tests   expected (passed)" in result.stderr
+
+    gpudiag("report", "capture", "--skip-list", "crashing.txt", cwd=tmp_path, status=0)
+    skipping = ["-N", "-E", (tmp_path / "crashing.txt").read_text().strip()]
+    left = subprocess.run([*ctest, *skipping], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert re.findall(r"Test +#\d+: (.*)", left) == ["bias.more", "not_the_gpu", "expected"]
+
+    shutil.rmtree(tmp_path / "build")
+    gpudiag("bundle", "capture", "-o", "b.zip", cwd=tmp_path, status=0)
+    for capture in ("capture", "b.zip"):
+        assert causes_of(capture, cwd=tmp_path) == {
+            ("memory-fault", "add_bias"): ["bias", "bias (f32+)"],
+            ("queue-error", "column_reduce<float>"): ["behind_a_script"],
+            ("launch-refused", "transpose"): ["expected"],
+        }
+
+
+def test_bazels_captures_are_found_among_its_outputs_and_named_by_target(tmp_path):
+    """With the variables that Bazel's test encyclopedia promises."""
+    (outputs := tmp_path / "real/pkg/bias_test/test.outputs").mkdir(parents=True)
+    (tmp_path / "bazel-testlogs").symlink_to("real")
+    bazel = {"TEST_TARGET": "//pkg:bias_test", "TEST_UNDECLARED_OUTPUTS_DIR": str(outputs)}
+    command = ["run", "--virtual", "gfx90a", "--", sys.executable, "-m", "gpudiag.samples.null_pointer"]
+    gpudiag(*command, cwd=tmp_path, env=sample_environment(os.environ) | bazel, status=134)
+    assert gpudiag("report", "bazel-testlogs", "--skip-list", "-", cwd=tmp_path).stdout == "-//pkg:bias_test\n"
+
+
+def test_a_folder_of_captures_and_bundles_is_grouped_despite_a_damaged_one(sample_capture, tmp_path):
+    for number, name in enumerate(["use_after_free", "column_reduce", "use_after_free"]):
+        shutil.copytree(sample_capture(name).path, tmp_path / f"shard{number}/capture")
+    gpudiag("bundle", "shard0/capture", "-o", "b.zip", cwd=tmp_path, status=0)
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "b.zip").read_bytes()[:-99])
+    result = gpudiag("report", ".", "shard1/capture", cwd=tmp_path, status=0)
+    assert result.stdout.startswith("4 failures, 2 causes\n\ncause 1 of 2: 3 failures\nmemory fault")
+    assert "cut.zip is cut short" in result.stderr
+    assert "takes one capture" in gpudiag("report", ".", "--markdown", cwd=tmp_path, status=2).stderr
+    (tmp_path / "empty").mkdir()
+    assert "no capture in empty" in gpudiag("report", "empty", cwd=tmp_path, status=125).stderr
+
+
+@pytest.mark.slow
+def test_the_ranks_of_one_job_are_one_failure(sample_capture):
+    assert json.loads(gpudiag("report", sample_capture("failing_rank").path, "--json").stdout)["failures"] == 1
+
+
+def test_a_name_in_a_skip_list_cannot_become_another_argument():
+    cases = [Case("a.py::test\n-p=evil", "pytest"), Case("a.py::test[x y]", "pytest"), Case("a|b", "ctest")]
+    assert skip_list(cases, "pytest") == "--deselect=a.py::test[x y]\n"
+    assert skip_list(cases, "ctest") == "^(a\\|b)$\n"
+    with pytest.raises(UsageError, match="--runner"):
+        skip_list(cases)
