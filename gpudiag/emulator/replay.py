@@ -52,7 +52,9 @@ class Replay:
         target = gpu.target.rpartition("--")[2] if gpu else code.target if code else "an unknown GPU"
         self._processor = target.partition(":")[0]
         if self._processor not in PROCESSORS:
-            raise refuse(f"it ran on {self._processor}", f"gpudiag runs the code of {', '.join(PROCESSORS)}")
+            raise refuse(
+                f"it ran on {self._processor}", f"replay is for AMD only, and runs the code of {', '.join(PROCESSORS)}"
+            )
         kernel, load = code.kernel(symbol.name) if code and symbol else None, loaded_code(process, dispatch)
         if not (code and kernel and load):
             raise refuse("the capture does not hold its code")
@@ -74,23 +76,30 @@ class Replay:
 
         A lenient run faults only in `fault_page` and outside the address space, as hardware may have.
         """
-        if self.snapshots and not lenient:  # tracking unknown values is slow, and seldom needed then
-            with suppress(UnknownContents):
-                return self._run(self._buffers(tracked=False), patience, progress)
-        return self._run(self._buffers(True, lenient, fault_page), patience, progress)
+        if lenient:
+            return self._run(self._buffers(True, lenient, fault_page), patience, progress)
+        return self._tracking_if_needed(lambda buffers: self._run(buffers, patience, progress))
 
-    def overrun_into_neighbour(self, patience: float, progress: Progress) -> Outcome | None:
+    def overrun_into_neighbour(self, patience: float, progress: Progress) -> Outcome:
         """For a kernel that stays inside allocations: an access that leaves its own pointer's for another."""
-        buffers, packet = self._buffers(), self._packet()
+        return self._tracking_if_needed(lambda buffers: self._run_apart(buffers, patience, progress))
+
+    def _tracking_if_needed(self, attempt: Callable[[Buffers], Outcome]) -> Outcome:
+        if self.snapshots:  # tracking unknown values is slow
+            with suppress(UnknownContents):
+                return attempt(self._buffers(tracked=False))
+        return attempt(self._buffers())
+
+    def _run_apart(self, buffers: Buffers, patience: float, progress: Progress) -> Outcome:
         moved, owners = move_pointers(self._kernarg, buffers.find, by_buffer=True)
         run = self._finish(moved, confined(owners, buffers.find), buffers, patience, progress)
         if not (stop := run.stop) or stop.kind != "memory-fault":
-            return None
+            return Outcome()
         copy, stop.address = split_address(stop.address)
         unmoved = self._memory(self._kernarg, self._buffers().find, Hostcalls())
-        if copy in owners and really_happens(stop, unmoved, packet, PACKET, self._processor):
+        if copy in owners and really_happens(stop, unmoved, self._packet(), PACKET, self._processor):
             return Outcome(stop, argument=8 * (copy - 1))
-        return None
+        return Outcome()
 
     def _buffers(self, tracked: bool = True, lenient: bool = False, fault_page: range = range(0)) -> Buffers:
         return Buffers(self._live, self.snapshots, tracked, lenient, fault_page)

@@ -48,8 +48,8 @@ class Hostcalls:
 def code_regions(code: CodeObject, base: int, variables: list[Allocation], snapshot: Path | None) -> Iterator[Region]:
     """The loaded code object. With no snapshot, what the program may have changed since the load is unknown."""
     size = max((segment.address + segment.memory_size for segment in code.segments), default=0)
-    if not 0 < size <= _LARGEST_IMAGE:
-        raise CaptureError(f"{code.origin} is damaged: it would take {size:,} bytes to load")
+    if not (0 < size <= _LARGEST_IMAGE and 0 <= base < ADDRESS_LIMIT):
+        raise CaptureError(f"{code.origin} is damaged: it cannot be loaded as {size:,} bytes at {base:#x}")
     saved = _contents(snapshot, size)
     image = memoryview(saved or _load(code, base, size))
     dynamic = [segment.address for segment in code.elf.segments if segment.type == _PT_DYNAMIC]
@@ -106,7 +106,7 @@ class Buffers:
         self._ends: dict[int, int] = {}
         reach = 0
         for allocation in sorted(live, key=lambda allocation: (allocation.address, -allocation.size)):
-            if allocation.end > reach and allocation.size and allocation.kind != AllocationKind.GLOBAL:
+            if reach < allocation.end <= ADDRESS_LIMIT and allocation.size and allocation.kind != AllocationKind.GLOBAL:
                 self._ends[max(allocation.address, reach)] = allocation.end
                 reach = allocation.end
         self._starts = list(self._ends)

@@ -120,7 +120,7 @@ class _Trial:
             later = self._replay.run(patience, progress, lenient=True, fault_page=self._page)
             outcome = later if later.stop and self._matches(later.stop) else first
         if first == Outcome():
-            outcome = self._replay.overrun_into_neighbour(patience, progress) or first
+            outcome = self._replay.overrun_into_neighbour(patience, progress)
         verdict = self._verdict(outcome)
         if first.stop and outcome is not first:
             earlier = self._explain(first.stop, first.argument)

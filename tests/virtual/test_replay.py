@@ -104,7 +104,7 @@ def test_a_refused_packet_is_not_run(sample_capture):
 
 @pytest.mark.slow
 def test_other_targets_and_missing_code_are_refused(scenarios, tmp_path):
-    with pytest.raises(GpudiagError, match="it ran on gfx1030; gpudiag runs the code of gfx900"):
+    with pytest.raises(GpudiagError, match=r"it ran on gfx1030; .* the code of gfx900"):
         replay(scenarios.record("many_launches 1", tmp_path / "rdna", "gfx1030").capture, 1)
     capture = scenarios.record("many_launches 1", tmp_path / "bare", "gfx90a,execute=no").capture
     shutil.rmtree(capture.directory / "code")
