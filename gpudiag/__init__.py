@@ -6,10 +6,12 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "BundleOptions": "bundle.contents",
+    "BisectOptions": "bisect.options",
     "Capture": "capture.directory",
     "GpudiagError": "errors",
     "RunOptions": "runner.record",
     "Verdict": "analyzers.verdict",
+    "bisect_failure": "bisect.session",
     "check_machine": "doctor.checks",
     "diagnose": "analyzers.diagnosis",
     "dump": "report.dump",

@@ -15,12 +15,12 @@ from gpudiag.text import counted
 # The chance of luck that is accepted for one step of a search, whose mistakes the confirmation catches, and for an
 # answer.
 STEP = 0.125
-SURE = 0.003
+SURE = 0.002
 RISKS = (STEP, STEP / 6, SURE)  # for the steps of each attempt at an answer
 ATTEMPTS = 20
 # A flaky failure makes the searches put up many false answers, and all of them together must stay under 1%.
 _FLAKY_MARGIN = 6
-_CONTROL_FAILURES = 3
+_CONTROL_FAILURES = 4
 _MOST_REPEATS = 300
 
 

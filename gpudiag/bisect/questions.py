@@ -14,7 +14,7 @@ from gpudiag.bisect.needed_kernels import find_producers, find_spoilers
 from gpudiag.bisect.trial import WRONG_RESULT, Observation, Setting
 
 _FROM_A_DISPATCH = ("memory-fault", "device-assert", "queue-error", "hang")
-_CONFIRMATION_RUNS = 7
+_CONFIRMATION_RUNS = 8
 
 
 class Agenda(Struct, kw_only=True):

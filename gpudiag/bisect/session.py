@@ -31,7 +31,7 @@ from gpudiag.capture.store import open_capture
 from gpudiag.errors import GpudiagError, UsageError
 from gpudiag.text import as_text, counted, rough_time
 
-__all__ = ["RISKS", "BisectOptions", "Progress", "bisect"]
+__all__ = ["RISKS", "BisectOptions", "Progress", "bisect", "bisect_failure"]
 
 RISKS = """\
 Bisection works best if it may
@@ -78,6 +78,9 @@ def bisect(
         raise
     ledger.save()
     return bisection
+
+
+bisect_failure = bisect  # its name in `gpudiag`, where `bisect` is this package
 
 
 def _command_of(capture: Capture) -> list[str]:

@@ -30,6 +30,7 @@ FOREVER = float("inf")
 CHECK_LOG = "check.log"
 _LONGEST_INLINE = 300
 _LEAST_PATIENCE, _LEAST_LIMIT = 60.0, 600.0
+_FIRST_STALL = 300.0
 _CANNOT_TELL = 125
 
 
@@ -47,7 +48,7 @@ class Workload(Struct):
     # Learned from the failing run.
     seconds: float = 0.0
     patience: float = FOREVER  # without a launch or a line of output
-    stall: float = FOREVER  # with work that the GPU does not finish
+    stall: float = _FIRST_STALL  # with work that the GPU does not finish
     singled_out: bool = False
 
     def learn(self, capture: Capture, verdict: Verdict) -> None:
@@ -84,7 +85,8 @@ class Workload(Struct):
     def run(self, trial: Trial, variables: Variables, output: Path | None) -> tuple[Capture, Observation]:
         options = self.options
         ends_at_stop = self.singled_out and bool(trial.stop)
-        watchdog = Watchdog(self.halted, self.patience, self.stall, bool(options.launcher), ends_at_stop)
+        stall = options.timeout if options.timeout and not self.seconds else self.stall
+        watchdog = Watchdog(self.halted, self.patience, stall, bool(options.launcher), ends_at_stop)
         # On garbage, a loop that runs until it converges never ends, though it stays busy.
         limit = max(_LEAST_LIMIT, 20 * self.seconds) if trial.skip and not options.launcher else None
         run_options = RunOptions(

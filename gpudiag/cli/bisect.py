@@ -39,7 +39,7 @@ _CLEAR_LINE = "\r\x1b[K"
 @click.option("--attempts", type=_COUNT, default=20, show_default=True, metavar="N", help="Runs to wait for a failure.")
 @click.option("--max-runs", type=_COUNT, metavar="N", help="Pause after N runs.")
 @click.option("--max-time", type=_SECONDS, metavar="S", help="Pause after S seconds.")
-@click.option("--timeout", type=_SECONDS, metavar="S", help="End each run after S seconds. Needed to bisect a hang.")
+@click.option("--timeout", type=_SECONDS, metavar="S", help="End each run after S seconds, hung or not.")
 @click.option("-j", "--jobs", type=_COUNT, default=1, metavar="N", help="Run N trials at once, each on its own GPUs.")
 @click.option("--launcher", default="", metavar="CMD", help="Start each run through this, such as 'srun --gpus=1'.")
 @click.option("--fresh", is_flag=True, help="Do not go on from an earlier bisection.")

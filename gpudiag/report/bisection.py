@@ -99,7 +99,8 @@ def _headline(bisection: Bisection) -> str:
         return f"No run has failed yet ({cost})."
     failures, runs = bisection.rate
     rate = f" It is flaky: it showed in {failures} of {runs} runs that could fail." if failures < runs else ""
-    return f"{'Bisected' if bisection.found else 'No culprit for'} {bisection.failure} ({cost}).{rate}"
+    lead = "Bisected" if bisection.found else "No culprit yet for" if bisection.unfinished else "No culprit for"
+    return f"{lead} {bisection.failure} ({cost}).{rate}"
 
 
 def _command(bisection: Bisection, variables: Variables) -> str:

@@ -1,0 +1,174 @@
+"""Consent, limits, resuming and refusals."""
+
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from gpudiag.bisect.history import load_bisection
+from gpudiag.bisect.session import BisectOptions, bisect
+from gpudiag.bisect.trial import Term, Trial
+from gpudiag.bisect.watchdog import Watchdog
+from gpudiag.bisect.workload import Workload
+from gpudiag.capture.store import open_capture
+from gpudiag.runner.record import RunOptions, record
+from gpudiag.runner.selectors import selectors_in
+from tests.support.running import GPUDIAG, gpudiag
+
+slow = pytest.mark.slow
+DISPATCH = ("--only", "dispatch")
+
+
+def runs():
+    return Path("runs").stat().st_size
+
+
+def test_without_consent_it_still_finds_the_launch_and_never_skips(bisected, bugs):
+    result = bisected(*DISPATCH, "--all", "--", bugs, "twice")
+    assert result["named"] == [("fails", "follow")]
+    assert all(set(trial["variables"]) <= {"GPUDIAG_SERIALIZE"} for trial in result["trials"])
+    assert "--yes" in result["notes"][0]
+
+
+@slow
+@pytest.mark.parametrize(("answer", "expected_runs"), [(b"y\n", 3), (b"\n", 2)])
+def test_a_terminal_is_asked(bisected, bugs, answer, expected_runs):
+    ours, theirs = pty.openpty()
+    os.write(ours, answer)
+    words = [*GPUDIAG, "bisect", "--virtual", "gfx90a", *DISPATCH, "--", bugs, "twice"]
+    subprocess.run(words, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL, check=True, timeout=120)
+    assert b"checkpoint" in os.read(ours, 1 << 16)
+    assert runs() == expected_runs
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_the_same_command_goes_on_without_repeating_a_run(bisected, bugs):
+    words = ["--yes", *DISPATCH, "--max-runs", "2", "--", bugs, "among", "9", "4"]
+    paused = bisected(*words, status=1)
+    assert (paused["state"], runs()) == ("out-of-runs", 2)
+    result = bisected(*words)
+    assert (result["state"], result["capture"], result["runs"], runs()) == ("finished", paused["capture"], 3, 3)
+    assert not list(Path(result["capture"]).glob("bisect/run-*"))
+
+
+@slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_it_resumes_after_a_signal(bisected, bugs, number):
+    words = ["--yes", "--only", "kernels", "--", bugs, "graph"]
+    with subprocess.Popen(
+        [*GPUDIAG, "bisect", "--virtual", "gfx90a", *words], stderr=subprocess.PIPE, text=True
+    ) as first:
+        next(line for line in first.stderr if "run 5" in line)
+        first.send_signal(number)
+        assert first.wait(60) == (130 if number == signal.SIGINT else -number)
+    before = load_bisection(open_capture())
+    result = bisected(*words)
+    assert result["named"] == [("fails", "follow"), ("needed", "plan")]
+    assert [trial["seconds"] for trial in result["trials"][: before.runs]] == [t.seconds for t in before.trials]
+    assert runs() <= result["runs"] + 1
+
+
+def test_trials_of_a_rebuilt_program_are_not_reused(bisected, bugs):
+    program = shutil.copy(bugs, "./app")
+    words = [*DISPATCH, "--max-runs", "1", "--", program, "twice"]
+    first = bisected(*words, status=1)
+    os.utime(program, ns=(0, 0))
+    assert bisected(*words, status=1)["capture"] != first["capture"]
+
+
+def test_a_failure_that_does_not_come_back_gets_no_culprit(bisected, bugs):
+    gpudiag("run", "-o", "capture", "--virtual", "gfx90a", "--", bugs, "once")
+    result = bisected("--yes", "--from", "capture", "--attempts", "2", "--jobs", "2", status=1)
+    assert (result["state"], result["culprits"], result["runs"]) == ("not-reproduced", [], runs() - 1)
+
+
+def test_a_program_that_passes_leaves_one_capture(bisected, bugs):
+    result = bisected("--attempts", "2", "--", bugs, "fine", status=1)
+    assert (result["state"], result["runs"]) == ("not-reproduced", 2)
+    assert [path.resolve() for path in Path(".gpudiag").glob("*/")] == [Path(result["capture"]).resolve()]
+
+
+def test_a_run_without_the_probe_is_inconclusive(bisected):
+    result = bisected("--", "false", status=1)
+    assert {trial["outcome"] for trial in result["trials"]} == {"inconclusive"}
+    assert "Nothing was recorded" in result["notes"][0]
+
+
+def test_a_check_can_decline_or_end_the_search(bisected, bugs):
+    result = bisected("--attempts", "1", "--check", "exit 125", "--", bugs, "fine", status=1)
+    assert result["trials"][0]["outcome"] == "inconclusive"
+    ended = gpudiag("bisect", "--virtual", "gfx90a", "--check", "no-such-check", "--", bugs, "fine", status=125)
+    assert "the check could not be run" in ended.stderr
+
+
+def test_a_capture_from_elsewhere_is_never_run(bisected):
+    record(["touch", "ran"], RunOptions(output=Path("theirs"), quiet=True))
+    Path("ran").unlink()
+    shutil.copytree("theirs", "unpacked")
+    assert (
+        "not recorded here" in gpudiag("bisect", "--yes", "--check", "false", "--from", "unpacked", status=125).stderr
+    )
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [([], "nothing to bisect"), (["--switch", "=1", "true"], "NAME=VALUE"), (["--launcher", "'", "true"], "quotation")],
+)
+def test_a_bad_request_is_named(bisected, words, message):
+    assert message in gpudiag("bisect", *words, status=2).stderr
+
+
+@slow
+def test_jobs_run_side_by_side_through_a_launcher_with_no_core_dumps(bisected, bugs):
+    launcher = """sh -c 'echo $GPUDIAG_JOB $(ulimit -c) >> launched; exec "$@"' sh"""
+    result = bisected("--yes", "--only", "kernels", "--jobs", "2", "--launcher", launcher, "--", bugs, "graph")
+    assert result["named"] == [("fails", "follow"), ("needed", "plan")]
+    launched = Path("launched").read_text().splitlines()
+    assert (len(launched), set(launched)) == (result["runs"], {"0 0", "1 0"})
+
+
+def test_python_callers_see_the_estimate_before_they_consent_and_can_cancel(bisected, bugs):
+    capture = record([bugs, "twice"], RunOptions(virtual="gfx90a", quiet=True, core_dumps=False)).capture
+    cancel, told = threading.Event(), []
+
+    def progress(event):
+        told.append(event.text)
+        if event.kind == "ended":
+            cancel.set()
+
+    result = bisect(capture=capture, consent=lambda _: told.append("asked") or True, progress=progress, cancel=cancel)
+    assert "more runs" in told[0]
+    assert told[1] == "asked"
+    assert (result.state, result.runs) == ("interrupted", 1)
+    assert load_bisection(capture).trials == result.trials
+
+
+def test_max_time_ends_the_run_in_progress(bisected):
+    result = bisected("--max-time", "0.3", "--", "sleep", "600", status=1)
+    assert (result["state"], result["runs"]) == ("out-of-time", 0)
+
+
+def test_a_silent_run_is_ended_and_a_talking_one_is_not(tmp_path):
+    def outcome(script):
+        watchdog = Watchdog(lambda: None, patience=1, stall=1, queued=False, ends_at_stop=False)
+        options = RunOptions(output=tmp_path / str(time.monotonic_ns()), quiet=True)
+        return record(["sh", "-c", script], options, watchdog.watch, cancel=watchdog).capture.run.outcome
+
+    assert outcome("sleep 600") == "interrupted"
+    assert outcome("for i in $(seq 30); do echo $i; sleep 0.05; done") == "exited"
+
+
+def test_a_long_selector_goes_to_a_file_and_keeps_the_users_own_terms(tmp_path):
+    workload = Workload(["app"], BisectOptions(), lambda: None, controls={"GPUDIAG_SKIP": ["theirs*"]})
+    kernels = [Term(f"kernel_{number:04}") for number in range(1000)]
+    variables = workload.variables(Trial().skipping(kernels), tmp_path)
+    assert variables["GPUDIAG_SKIP"].startswith("@")
+    assert selectors_in(variables) == {"GPUDIAG_SKIP": ["theirs*", *map(str, kernels)]}
