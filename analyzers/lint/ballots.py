@@ -12,6 +12,7 @@ _COMPARE = "v_cmp_"
 _COMBINE = r"s_(mov|and|andn2|and_not1|or|xor|not)_b64"
 # Instructions that take a scalar register as a 32-bit number.
 _NUMERIC = re.compile(r"(?!.*(64|cndmask|addc|subb|_ci_|lane|saveexec|load|store))[sv]_\w+_[biu]32$")
+_TEST, _ZERO = re.compile(r"s_cmp_(eq|lg)_u64"), 128
 _AS_CONDITION = re.compile(r"v_cndmask|s_\w+_saveexec|v_addc|v_subb|v_\w+_ci_|v_div_fmas")
 _ENDS_PATH = ("s_branch", "s_endpgm", "s_setpc", "s_swappc")
 _REACH = 48  # instructions from a comparison to the use of its mask
@@ -24,19 +25,19 @@ def ballot_suspects(stream: Stream) -> Indices:
     # Sorting by register and then by place puts each read just after the write that it sees.
     count = 2 * (len(stream.starts) + _REACH)
     writes = np.sort(np.concatenate([[0], made * count + 2 * makers + 1, spoiled * count + 2 * spoilers]))
-    reads = read * count + 2 * users
+    reads = (read & ~1) * count + 2 * users
     seen = writes[np.maximum(np.searchsorted(writes, reads) - 1, 0)]
-    of_mask = (seen & 1 == 1) & (reads - seen <= 2 * _REACH)
-    upper = np.sort(np.append(reads[read & 1 == 1] - count, np.iinfo(np.int64).max))
-    excused = upper[np.searchsorted(upper, seen)] - seen <= 2 * _REACH
-    suspects = stream.owners(users[of_mask & ~excused])
+    of_mask, upper = (seen & 1 == 1) & (reads - seen <= 2 * _REACH), read & 1 == 1
+    suspects = stream.owners(users[of_mask & ~np.isin(seen, seen[of_mask & upper])])
     halves = (stream.owners(users[read == register]) for register in (encodings.EXEC, encodings.EXEC + 1))
     return np.union1d(suspects, np.setdiff1d(*halves))
 
 
 def _scalars_read(stream: Stream) -> tuple[Indices, Indices]:
     """Instructions and registers, from the first two source fields."""
-    users = stream.where(_NUMERIC.pattern)
+    tests = stream.where(_TEST.pattern)
+    tests = tests[stream.first_words[tests] >> 8 & 0xFF != _ZERO]
+    users = np.concatenate([stream.where(_NUMERIC.pattern), tests])
     first = stream.first_words[users]
     second = stream.words[np.minimum(stream.starts[users] + 1, len(stream.words) - 1)]
     vop3, vector = first >> 26 == encodings.vop3_encoding(stream.generation), first >> 31 == 0
@@ -84,7 +85,7 @@ def ballot_hazard(operations: list[tuple[int, Operation]]) -> Hazard | None:
 
 
 def _hazard(address: int) -> Hazard:
-    return Hazard("ballot-truncated", "warning", "only the low 32 bits of a 64-lane ballot are read", address)
+    return Hazard("ballot-truncated", "warning", "a ballot of 64 lanes is treated as 32 bits", address)
 
 
 def _makes_mask(operation: Operation) -> bool:
@@ -103,6 +104,9 @@ def _lower_half_only(operations: list[tuple[int, Operation]], maker: int, joins:
         address, operation = operations[index]
         if use is None and (address in joins or index - maker > _REACH or operation.name.startswith(_ENDS_PATH)):
             return None
+        if use is None and _TEST.match(operation.name) and low in operation.read:
+            other = [register for register in operation.read if register not in (low, high)]
+            return address if _constants(operations[:index], other) == [0xFFFF_FFFF, 0] else None
         if high_is_live and high in operation.read and not _AS_CONDITION.match(operation.name):
             return None
         if use is None and low in operation.sources and _NUMERIC.match(operation.name):
@@ -113,6 +117,18 @@ def _lower_half_only(operations: list[tuple[int, Operation]], maker: int, joins:
         if use and not high_is_live:
             break
     return use
+
+
+def _constants(earlier: list[tuple[int, Operation]], registers: list[str]) -> list[int | None]:
+    """What was last moved into each. A comparison with CUDA's full mask, 0xffffffff, is a cut to 32 bits too."""
+    values: list[int | None] = []
+    for register in registers:
+        move = next((operation for _, operation in reversed(earlier) if register in operation.written), None)
+        is_constant = move and move.name.startswith("s_mov_b") and re.fullmatch(r"-1|0|0xffffffff", move.sources[0])
+        values.append(
+            int(move.sources[0], 0) >> 32 * move.written.index(register) & 0xFFFF_FFFF if move and is_constant else None
+        )
+    return values
 
 
 def _branch_targets(operations: list[tuple[int, Operation]]) -> set[int]:

@@ -63,12 +63,12 @@ def _is_capture(path: Path) -> bool:
 def _lint_binary(path: Path, target: str | None, linter: CodeLinter, on_progress: Progress | None) -> Linted:
     found = list(scan(path))
     codes = [one for one in found if isinstance(one, CodeObject)]
-    linted = Linted([_unreadable(one) for one in found if isinstance(one, GpudiagError)])
+    errors = [one for one in found if isinstance(one, GpudiagError)]
     if not codes:
-        if linted.findings:
-            return linted
         holds = "only IR, and lint reads machine code" if found else "no AMD GPU code"
-        raise GpudiagError(f"{path} holds {holds}", "give a HIP program, a library, a code object or a capture")
+        advice = "give a HIP program, a library, a code object or a capture"
+        raise errors[0] if errors else GpudiagError(f"{path} holds {holds}", advice)
+    linted = Linted(list(map(_unreadable, errors)))
     if target:
         linted.findings += _missing_code(codes, target)
         codes = [code for code in codes if runs_on(code.target, target)] or codes

@@ -1,18 +1,17 @@
 """Runs the rules over one code object."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import groupby
 
 import numpy as np
-from msgspec.structs import replace
 
 from gpudiag.analyzers.lint import ballots, halves, shuffles
 from gpudiag.analyzers.lint.findings import Finding, Hazard, source_of
 from gpudiag.analyzers.lint.lanes import Shuffle, Shuffles, shuffles_in
 from gpudiag.analyzers.lint.resources import arguments_end, resource_hazards
 from gpudiag.analyzers.lint.stream import Decoder, Function, Stream
+from gpudiag.analyzers.lint.twins import excuse_twins
 from gpudiag.codeobject.code_object import CodeObject, Kernel
 from gpudiag.codeobject.integrity import damage_in
 from gpudiag.codeobject.isa import disassemble
@@ -22,9 +21,6 @@ from gpudiag.text import counted
 
 # After this many instructions, only opcodes are checked, and not each instruction's operands.
 _MOST_EXAMINED = 100_000
-# The size that the code was written for, and the size that it was built for.
-_SIZE_IN_NAME = {"ballot-truncated": (32, 64), "shuffle-stops-at-32": (32, 64), "shuffle-past-32": (64, 32)}
-_TWIN = "; the template has a sound instance for this wavefront size, which the host may be choosing"
 
 
 class CodeLinter:
@@ -46,10 +42,8 @@ class CodeLinter:
                 yield finding_of(hazard, code, kernel.name, None if damage else code.entry_address(kernel))
         for stream in self.streams(code, sound):
             found = list(self._hazards(code, stream))
-            flagged = {function.name for function, hazard in found if hazard.rule in _SIZE_IN_NAME}
-            for function, hazard in found:
-                if kernels is None and _has_twin(code, function.name, hazard.rule, flagged):
-                    hazard = replace(hazard, severity="note", message=hazard.message + _TWIN)
+            # A kernel that a capture saw launched has been chosen.
+            for function, hazard in excuse_twins(code, found) if kernels is None else found:
                 yield finding_of(hazard, code, function.name, function.start)
 
     def streams(self, code: CodeObject, kernels: list[Kernel]) -> Iterator[Stream]:
@@ -116,16 +110,6 @@ def finding_of(hazard: Hazard, code: CodeObject, name: str, entry: int | None) -
         source=next(filter(None, (source_of(code, address) for address in addresses)), None),
         targets=[code.target],
     )
-
-
-def _has_twin(code: CodeObject, name: str, rule: str, flagged: set[str]) -> bool:
-    """Libraries build `kernel<32>` and `kernel<64>` for every GPU, and launch the one that suits it."""
-    if rule not in _SIZE_IN_NAME:
-        return False
-    written, built = _SIZE_IN_NAME[rule]
-    sizes = re.finditer(rf"(?<=L[ijlmst]){written}(?=E)", name)
-    twins = (f"{name[: size.start()]}{built}{name[size.end() :]}" for size in sizes)
-    return any(code.kernel(twin) and twin not in flagged for twin in twins)
 
 
 def _damage(code: CodeObject, kernel: Kernel) -> list[Hazard]:

@@ -7,7 +7,9 @@ from gpudiag.analyzers.lint.findings import Hazard
 from gpudiag.analyzers.lint.stream import Operation
 from gpudiag.text import counted
 
-WIDEN, NARROW = "v_cvt_f32_f16", "v_cvt_f16_f32"
+WIDEN, NARROW = "v_cvt_f32_f16", "v_cvt_f16_f32|v_(fma|mad)_mix(lo|hi)"
+_NARROWS = re.compile(NARROW)
+_HALF_SOURCES = re.compile(r"op_sel_hi:\[(.*?)\]")
 _HAS_NATIVE_FORM = re.compile(r"v_(add|sub|subrev|mul|fma|fmac|mad|mac|min|max)(_num)?_f32")
 _REGISTER = re.compile(r"[sva]\d")
 # A longer chain is accumulating in single precision, which is done on purpose.
@@ -22,8 +24,10 @@ def half_hazard(operations: Iterable[tuple[int, Operation]]) -> Hazard | None:
         name, result = operation.name, None
         if name.startswith(WIDEN):
             result = 0
-        elif name.startswith(NARROW) and 0 < steps.get(operation.read[0], 0) <= _MOST_STEPS:
-            found.append(address)
+        elif _NARROWS.match(name):
+            floats = _float_inputs(operation)
+            if all(one in steps for one in floats) and 0 < sum(steps[one] for one in floats) <= _MOST_STEPS:
+                found.append(address)
         elif _HAS_NATIVE_FORM.fullmatch(name):
             inputs = [register for register in operation.read if _REGISTER.match(register)]
             inputs += operation.written if "mac" in name else ()
@@ -37,3 +41,9 @@ def half_hazard(operations: Iterable[tuple[int, Operation]]) -> Hazard | None:
         return None
     what = f"{counted(len(found), 'half-precision result is', 'half-precision results are')} computed through float"
     return Hazard("half-via-float", "note", f"{what}, though the GPU has instructions for halves", found[0])
+
+
+def _float_inputs(operation: Operation) -> set[str]:
+    """A mixed multiply-add marks the sources that it takes as halves."""
+    marks = found[1].split(",") if (found := _HALF_SOURCES.search(operation.modifiers)) else ["0"] * 3
+    return {one for one, mark in zip(operation.read, marks, strict=False) if mark == "0" and _REGISTER.match(one)}

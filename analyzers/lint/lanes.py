@@ -41,6 +41,8 @@ _ARITHMETIC: dict[str, Callable[..., Vector]] = {
     "addc": lambda a, b, carry: a + b + carry,
     "sub": lambda a, b: a - b,
     "subrev": lambda a, b: b - a,
+    "subb": lambda a, b, borrow: a - b - borrow,
+    "subbrev": lambda a, b, borrow: b - a - borrow,
     "lshl": lambda a, b: a << (b & 31),
     "lshlrev": lambda a, b: b << (a & 31),
     "lshrrev": lambda a, b: b >> (a & 31),
@@ -63,8 +65,13 @@ def _meaning(name: str) -> Callable[..., Vector] | None:
     if found := re.fullmatch(r"v_cmpx?_(eq|ne|lt|le|gt|ge)_([iu])32", name):
         compare = _COMPARISONS[found[1]]
         return (lambda a, b: compare(_signed(a), _signed(b)) * 1) if found[2] == "i" else lambda a, b: compare(a, b) * 1
-    found = re.fullmatch(r"[sv]_(\w+?)(?:_nc|_co)?_[biu]32", name.replace("add_co_ci", "addc"))
+    found = re.fullmatch(r"[sv]_(\w+?)(?:_nc|_co)?_[biu]32", _with_carry(name))
     return _ARITHMETIC.get(found[1]) if found else None
+
+
+def _with_carry(name: str) -> str:
+    """gfx10's names in gfx9's spelling."""
+    return name.replace("add_co_ci", "addc").replace("sub_co_ci", "subb").replace("subrev_co_ci", "subbrev")
 
 
 @cache
@@ -89,7 +96,7 @@ class _Evaluator:
         related = not self.known.isdisjoint(operation.read) or operation.name.startswith(_ORIGINS)
         if not related and self.known.isdisjoint(operation.written):
             return
-        result = self._result(operation) if related and not operation.modified else None
+        result = self._result(operation) if related and not operation.modifiers else None
         wide = result is not None and (not self.wide.isdisjoint(operation.read) or self._is_width(operation, result))
         for register in operation.written:
             self.values.pop(register, None)
@@ -109,7 +116,7 @@ class _Evaluator:
 
     def shuffle(self, address: int, operation: Operation) -> Shuffle:
         index = self.values.get(operation.sources[0])
-        if index is None or operation.modified:
+        if index is None or operation.modifiers:
             return Shuffle(address, "unknown")
         lane, count = self.lane, len(self.lane)
         source = (index >> 2) % count + 0 * lane
@@ -132,7 +139,7 @@ class _Evaluator:
             return None if base is None else below + base
         if not (meaning := _meaning(name)):
             return None
-        takes_mask = name.startswith(("v_cndmask", "v_addc", "v_add_co_ci"))
+        takes_mask = name.startswith(("v_cndmask", "v_addc", "v_subb")) or "_co_ci" in name
         values = [self._value(source) for source in (sources[:2] if takes_mask else sources)]
         if takes_mask:
             values.append(self.masks.get(registers(sources[2])[0] if len(sources) > 2 else "vcc_lo"))
@@ -145,7 +152,11 @@ class _Evaluator:
 
     def _is_width(self, operation: Operation, result: Vector) -> bool:
         """HIP bounds __shfl_xor by (lane + width) & -width."""
-        return operation.name == "v_and_b32" and isinstance(result, np.ndarray) and bool((result == 64).all())
+        return (
+            operation.name.startswith(("v_and_b32", "v_add_"))
+            and isinstance(result, np.ndarray)
+            and bool((result == 64).all())
+        )
 
 
 def _picks_two_leaders(mask: Vector) -> bool:

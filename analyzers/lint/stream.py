@@ -36,7 +36,7 @@ class Operation(NamedTuple):
     sources: tuple[str, ...]
     written: tuple[str, ...]  # single registers
     read: tuple[str, ...]
-    modified: bool  # by DPP, SDWA, clamp and the like
+    modifiers: str  # DPP, SDWA, clamp and the like
 
 
 class Decoder:
@@ -145,7 +145,7 @@ def registers(operand: str) -> tuple[str, ...]:
     operand = operand.strip("|").removeprefix("-").strip("|")
     if found := _RANGE.fullmatch(operand):
         return tuple(f"{found[1]}{number}" for number in range(int(found[2]), int(found[3]) + 1))
-    return _PAIRS.get(operand, (operand,))
+    return _PAIRS.get(operand, (operand.removesuffix(".l").removesuffix(".h"),))
 
 
 def _parse(text: str) -> Operation:
@@ -157,7 +157,7 @@ def _parse(text: str) -> Operation:
     count = 0 if _matches(_WRITES_NOTHING.pattern, name) else 2 if carries else 1
     results, sources = tuple(operands[:count]), tuple(operands[count:])
     written, read = (sum(map(registers, part), ()) for part in (results, sources))
-    return Operation(name, results, sources, written, read, bool(modifiers))
+    return Operation(name, results, sources, written, read, modifiers)
 
 
 def _is_mask(operands: list[str]) -> bool:

@@ -63,12 +63,16 @@ class Disassembler:
         self._generation = limits.generation if limits else 12
         self._vop3 = 0x34 if self._generation < 10 else 0x35
         llvm = _disassembler_api()
-        self._context = llvm.LLVMCreateDisasmCPUFeatures(
-            b"amdgcn-amd-amdhsa", name.encode(), features, None, 0, None, None
-        )
+        # From gfx11 an operand may be half a register (v2.h), which LLVM decodes only on request.
+        choices = [features, *[b",".join(filter(None, [features, b"+real-true16"]))] * (self._generation >= 11)]
+        self._contexts = [
+            llvm.LLVMCreateDisasmCPUFeatures(b"amdgcn-amd-amdhsa", name.encode(), choice, None, 0, None, None)
+            for choice in choices
+        ]
         self._disassemble = llvm.LLVMDisasmInstruction
         self._text = ctypes.create_string_buffer(512)
-        weakref.finalize(self, llvm.LLVMDisasmDispose, self._context).atexit = False
+        for context in self._contexts:
+            weakref.finalize(self, llvm.LLVMDisasmDispose, context).atexit = False
 
     def decode(self, data: bytes | bytearray | memoryview, offset: int = 0) -> tuple[str, int] | None:
         """The text and size of the instruction at `offset`; None where the bytes are not one."""
@@ -98,8 +102,10 @@ class Disassembler:
         return None
 
     def _decode(self, code: bytes) -> tuple[str, int] | None:
-        size = self._disassemble(self._context, code, len(code), 0, self._text, len(self._text))
-        return (self._text.value.decode(errors="replace").strip(), size) if size else None
+        for context in self._contexts:
+            if size := self._disassemble(context, code, len(code), 0, self._text, len(self._text)):
+                return self._text.value.decode(errors="replace").strip(), size
+        return None
 
 
 def _would_crash(code: bytes, generation: int) -> bool:
