@@ -136,7 +136,7 @@ def find_settings(case: Case, switches: list[Setting], knobs: list[Setting]) -> 
         confidence=cure.confirmation.confidence,
         evidence=[
             f"With that, it {cure.confirmation.evidence}.",
-            *(item.implies for item in cure.items if item.implies),
+            *dict.fromkeys(item.implies for item in cure.items),
         ],
         avoid=case.spell(case.base.setting(cure.items)),
     )

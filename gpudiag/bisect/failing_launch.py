@@ -1,6 +1,7 @@
 """Which dispatch fails, and which others do once it is out of the way."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -8,8 +9,10 @@ from gpudiag.bisect.case import Case, Subject, culprit_of
 from gpudiag.bisect.history import Finding
 from gpudiag.bisect.judge import RISKS, STEP, SURE
 from gpudiag.bisect.searches import first_true
-from gpudiag.bisect.trial import OFF_THE_GPU, WRONG_RESULT, Observation, Term, Trial
+from gpudiag.bisect.trial import WRONG_RESULT, Observation, Term, Trial
 from gpudiag.text import counted, listed
+
+_LONGEST_GRAPH = 4096
 
 
 def find_dispatch(case: Case) -> Finding:
@@ -89,16 +92,21 @@ def _by_stopping(case: Case, failing: Trial) -> Finding:
     """No run proves a dispatch, as when faults arrive late: look for the shortest run that fails."""
     launches, judge = case.subject.launches, case.judge
     guess = next(iter(case.subject.suspects), len(launches) - 1)
+
+    def cut_at(position: int, by_skipping: bool) -> Trial:
+        """Some graphs cannot be stopped halfway, but their later nodes can be skipped."""
+        later = launches[position + 1 : position + _LONGEST_GRAPH] if by_skipping else []
+        return failing.stopping([launches[position]]).skipping(filter(case.may_touch, later))
+
+    def fail(positions: list[int], risk: float) -> list[bool]:
+        trials = [cut_at(position, risk != STEP) for position in positions]
+        return [outcome == "bad" for outcome in judge.outcomes(trials, risk)]
+
     for risk in RISKS:
-
-        def fails(positions: list[int], risk: float = risk) -> list[bool]:
-            trials = [failing.stopping([launches[position]]) for position in positions]
-            return [outcome == "bad" for outcome in judge.outcomes(trials, risk)]
-
-        position = first_true(len(launches), fails, guess, judge.jobs)
+        position = first_true(len(launches), partial(fail, risk=risk), guess, judge.jobs)
         if position == len(launches) or not case.may_touch(launch := launches[position]):
             continue
-        shortest = failing.stopping([launch])
+        shortest = cut_at(position, risk != STEP)
         # Running on gives a late fault of some earlier dispatch its time to arrive.
         for control in (failing, shortest):
             confirmation = judge.confirm(control.skipping([launch.onward]), control)
@@ -127,10 +135,10 @@ def find_others(case: Case, subject_of: Callable[[Observation], Subject]) -> Ite
         case.judge.outcome(trial, SURE if case.judge.flaky else STEP)
         tally = case.judge.tallies[trial]
         failure = tally.last.failure
-        if tally.last.problem:
-            finding.evidence.append(f"The next run was inconclusive: {tally.last.problem}.")
+        if tally.last.problem or (failure and failure.kind == "timeout"):
+            finding.evidence.append(f"The next run was inconclusive: {tally.last.problem or 'it timed out'}.")
             break
-        if not failure or failure.kind in (*OFF_THE_GPU, WRONG_RESULT):
+        if not failure or failure.kind in ("exit", WRONG_RESULT):
             ending = f" It still ended in {failure}, as skipped kernels may well make it." if failure else ""
             runs = counted(tally.runs, "run")
             finding.evidence.append(f"With {_skipped(trial)} skipped, {runs} had no GPU error.{ending}")

@@ -58,7 +58,7 @@ def subject_of(capture: Capture, verdict: Verdict, failure: Failure) -> Subject:
         rivals=launches.rivals,
         horizon=Term(first=count + count // 4 + 10, rank=launches.rank) if is_singled_out(capture, process) else None,
         invalid=invalid,
-        refused=[term for term in refused if term != failure.proved],
+        refused=[term for term in refused if term and term != failure.proved],
     )
 
 

@@ -26,7 +26,7 @@ from gpudiag.bisect.resuming import fingerprint, left_unfinished
 from gpudiag.bisect.seats import Seats, share_gpus
 from gpudiag.bisect.trial import OFF_THE_GPU, WRONG_RESULT, Failure, Observation, Setting, Trial
 from gpudiag.bisect.workload import Workload, shell
-from gpudiag.capture.directory import OUTPUT_FILE, Capture
+from gpudiag.capture.directory import Capture
 from gpudiag.capture.store import open_capture
 from gpudiag.errors import GpudiagError, UsageError
 from gpudiag.text import as_text, counted, rough_time
@@ -39,6 +39,7 @@ Bisection works best if it may
   - stop the program once it is past the failure, which can cut a write short
   - let it hang again and again, which can reset a GPU that others use"""
 _NO_CONSENT = "No kernel was skipped and no run was stopped early. With --yes, more can be found out."
+_OWN_SWITCH = "That points to the code that your switch turns off or replaces."
 _MOST_UNREADABLE_RUNS = 3
 
 
@@ -122,7 +123,9 @@ def _described(bisection: Bisection, options: BisectOptions) -> Bisection:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", switch.partition("=")[0]):
             raise UsageError(f"--switch {switch}: expected NAME=VALUE, or NAME to unset it")
     parts = (switch.partition("=") for switch in dict.fromkeys(options.switches))
-    bisection.switches = [Setting(name, value if given else None) for name, given, value in parts] or bisection.switches
+    bisection.switches = [
+        Setting(name, value if given else None, _OWN_SWITCH) for name, given, value in parts
+    ] or bisection.switches
     wanted = options.only or bisection.wanted or Agenda().wanted
     bisection.wanted = [
         question for question in QUESTIONS if question in wanted or (question == "others" and options.all)
@@ -149,10 +152,10 @@ def _record_failure(workload: Workload, ledger: Ledger) -> Capture:
             return capture
         if attempt >= _MOST_UNREADABLE_RUNS and all(record.outcome == "inconclusive" for record in bisection.trials):
             break
-    if capture and bisection.trials[-1].outcome == "inconclusive":
+    if bisection.trials[-1].outcome == "inconclusive":
         advice = "" if seen.problem else " To judge by its exit status, add --check 'exit $GPUDIAG_STATUS'."
         what = f"{seen.problem}." if seen.problem else f"It ended in {seen.failure}, with no error on the GPU."
-        bisection.notes.append(f"{what} Its output is in {capture.path / OUTPUT_FILE}.{advice}")
+        bisection.notes.append(f"{what}{advice}")
     raise Halt("not-reproduced")
 
 
@@ -178,7 +181,10 @@ def _investigate(capture: Capture, workload: Workload, ledger: Ledger, consent: 
         if consent:
             case.may_skip = case.may_stop = ledger.may_hang = workload.may_stop = consent(RISKS)
         bisection.notes += [] if case.may_skip else [_NO_CONSENT]
-        _ask(agenda, case, ledger)
+        try:
+            _ask(agenda, case, ledger)
+        finally:  # the trials themselves may rebuild files, as a compiler's cache does
+            bisection.fingerprint = fingerprint(capture, workload.command, options)
 
 
 def _failure_in(capture: Capture, verdict: Verdict, bisection: Bisection) -> Failure:

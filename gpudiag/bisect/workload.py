@@ -85,8 +85,10 @@ class Workload(Struct):
     def run(self, trial: Trial, variables: Variables, output: Path | None) -> tuple[Capture, Observation]:
         options = self.options
         ends_at_stop = self.singled_out and bool(trial.stop)
+        # Beyond the failure lie phases that no run has timed, such as a long and silent write.
+        patience = self.patience if trial.stop else max(self.patience, _LEAST_LIMIT)
         stall = options.timeout if options.timeout and not self.seconds else self.stall
-        watchdog = Watchdog(self.halted, self.patience, stall, bool(options.launcher), ends_at_stop)
+        watchdog = Watchdog(self.halted, patience, stall, bool(options.launcher), ends_at_stop)
         # On garbage, a loop that runs until it converges never ends, though it stays busy.
         limit = max(_LEAST_LIMIT, 20 * self.seconds) if trial.skip and not options.launcher else None
         run_options = RunOptions(

@@ -62,8 +62,9 @@ def bisection_text(bisection: Bisection, colour: bool = False) -> str:
     for title, choices in (("To reproduce it", [bisection.reproduce]), ("To avoid it", avoiding)):
         if commands := [_INDENT + _command(bisection, variables) for variables in choices if variables is not None]:
             lines += ["", click.style(title + ", any of" * (len(commands) > 1), "cyan"), *commands]
-    ending = [*bisection.notes, _ENDINGS.get(bisection.state, "")]
-    ending += [f"The history is in {bisection.capture}."] * bool(bisection.capture and bisection.failure)
+    ending = [*bisection.notes, _ENDINGS.get(bisection.state, "") if bisection.failure else ""]
+    if bisection.capture:
+        ending.append(f"The {'history' if bisection.failure else 'last run'} is in {bisection.capture}.")
     lines += ["", *map(printable, filter(None, ending))] if any(ending) else []
     return "\n".join(lines) if colour else click.unstyle("\n".join(lines))
 

@@ -84,6 +84,16 @@ def test_a_knob_that_breaks_the_run_does_not_hide_the_one_that_cures_it():
     assert named(program.bisect("settings")) == {("setting", str(KNOBS[5]))}
 
 
+def test_a_graph_that_runs_only_as_a_whole_is_narrowed_down_by_skipping():
+    class WholeGraph(Program):
+        def stops_before_culprit(self, trial):
+            return False
+
+    for seed in range(5):
+        program = WholeGraph(seed, provable=False)
+        assert named(program.bisect("dispatch")) == program.truth()
+
+
 def test_a_failure_that_never_comes_back_names_nothing():
     class Once(Watched):
         def instead(self, trial):
