@@ -1,6 +1,8 @@
 """The command line. Each command is the `command` of one module here, imported only when it is called."""
 
 import importlib
+import os
+import signal
 import sys
 
 import click
@@ -62,3 +64,8 @@ def main() -> None:
       gpudiag demo                      see it work, with no GPU
       gpudiag run -- python train.py    record your own program
     """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed: the next file that we open would take its number
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
+    if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # every child would seem to exit with 0
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)

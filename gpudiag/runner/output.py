@@ -1,5 +1,6 @@
 """Passes the workload's stdout and stderr on unchanged, and keeps a bounded copy."""
 
+import errno
 import fcntl
 import os
 import select
@@ -8,61 +9,43 @@ import termios
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
-HEAD_BYTES = TAIL_BYTES = 2 << 20
+from gpudiag.runner.output_log import OutputLog
+
 _CHUNK = 1 << 16
-_LEFT_OUT = b"\n[gpudiag: the middle of the output is left out]\n"
-_TICK = 0.1
+_TICK_MILLISECONDS, _TYPING_TICK_MILLISECONDS = 100, 10
 # Whatever an orphan goes on writing, the workload itself left no more than a pipe's worth unread.
 _MOST_CHUNKS_AFTER_EXIT = 32
-
-
-class OutputLog:
-    """The start and the end of the output. A full disk ends the copy, never the workload."""
-
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("w+b", buffering=0)
-        self._lock = threading.Lock()
-
-    def add(self, data: bytes) -> None:
-        with self._lock, suppress(OSError):
-            self._file.write(data)
-            if (size := self._file.tell()) > HEAD_BYTES + 2 * TAIL_BYTES:
-                tail = os.pread(self._file.fileno(), TAIL_BYTES, size - TAIL_BYTES)
-                self._file.seek(HEAD_BYTES)
-                self._file.write(_LEFT_OUT + tail)
-                self._file.truncate()
-
-    def close(self) -> None:
-        self._file.close()
 
 
 class Relay:
     """Stands between the workload and one of our descriptors, or None. For a terminal it is a terminal too.
 
-    That terminal is only for output. The workload keeps the real one for input, Ctrl-C and job control.
+    The workload keeps the real one for input, Ctrl-C and job control.
     """
 
     def __init__(self, destination: int | None, log: OutputLog) -> None:
         self._destination, self._log = destination, log
+        self.lost_output = False
+        self._tick = _TICK_MILLISECONDS
         self._terminal = destination if destination is not None and os.isatty(destination) else None
         self._reader, self.writer = os.pipe() if self._terminal is None else os.openpty()
         if self._terminal is not None:
             termios.tcsetattr(self.writer, termios.TCSANOW, termios.tcgetattr(self._terminal))
             self._modes = termios.tcgetattr(self.writer)
+            self._name = os.ttyname(self.writer)
             self.copy_window_size()
         self._ended_reader, self._ended_writer = os.pipe()
         self._thread = threading.Thread(target=self._pump, daemon=True)
 
     def start(self) -> None:
-        """Call once the workload holds `writer`, or has failed to start."""
         os.close(self.writer)
         self._thread.start()
 
     def finish(self) -> None:
         os.close(self._ended_writer)
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
         os.close(self._ended_reader)
 
     def copy_window_size(self) -> None:
@@ -78,8 +61,11 @@ class Relay:
         # An error is the end of a terminal's output, or a reader that has gone: closing gives the workload its SIGPIPE.
         with suppress(OSError):
             while True:
-                ready = dict(poller.poll(None if self._terminal is None else _TICK * 1000))
-                self._copy_modes()
+                ready = dict(poller.poll(self._tick))
+                if self._terminal is not None:
+                    self._copy_modes(self._terminal)
+                if not ready:
+                    self._idle()
                 chunks_left -= self._ended_reader in ready
                 if self._ended_reader in ready and (self._reader not in ready or chunks_left < 0):
                     self._leave_to_orphans()
@@ -99,13 +85,44 @@ class Relay:
                 data = data[os.write(self._destination, data) :]
             except BlockingIOError:
                 select.select([], [self._destination], [])
+            except OSError as error:
+                if isinstance(error, ConnectionError) or (error.errno == errno.EIO and self._terminal is not None):
+                    raise
+                self._note_loss(error)
+                return
 
-    def _copy_modes(self) -> None:
+    def _note_loss(self, error: OSError) -> None:
+        """The workload cannot be given this error, and a SIGPIPE in its place would kill it."""
+        if not self.lost_output:
+            with suppress(OSError):
+                os.write(2, f"gpudiag: the program's output is being lost: {error.strerror}\n".encode())
+        self.lost_output = True
+
+    def _idle(self) -> None:
+        """Pagers read their keys from stderr's terminal, which is ours."""
+        self._log.add(b"")
+        with suppress(OSError):
+            if self._terminal is not None and select.select([self._terminal], [], [], 0)[0] and self._is_being_read():
+                self._tick = _TYPING_TICK_MILLISECONDS
+                os.write(self._reader, os.read(self._terminal, _CHUNK))
+
+    def _is_being_read(self) -> bool:
+        """Linux turns away even an empty read while another waits for input."""
+        descriptor = os.open(self._name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            os.read(descriptor, 0)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(descriptor)
+        return False
+
+    def _copy_modes(self, terminal: int) -> None:
         """curses sets the terminal's modes through stdout."""
         with suppress(termios.error):
-            if self._terminal is not None and (modes := termios.tcgetattr(self._reader)) != self._modes:
+            if (modes := termios.tcgetattr(self._reader)) != self._modes:
                 self._modes = modes
-                termios.tcsetattr(self._terminal, termios.TCSADRAIN, modes)
+                termios.tcsetattr(terminal, termios.TCSADRAIN, modes)
 
     def _leave_to_orphans(self) -> None:
         """A process that outlives the workload still holds the other end, and must not die of SIGPIPE."""
@@ -119,16 +136,23 @@ class Streams:
 
     def __init__(self, log: Path, quiet: bool) -> None:
         self._log = OutputLog(log)
-        destinations = [None] if quiet else [1] if os.path.sameopenfile(1, 2) else [1, 2]
+        # One that is not inheritable only holds the place of a closed one, which stays closed for the workload.
+        ours = [] if quiet else [descriptor for descriptor in (1, 2) if os.get_inheritable(descriptor)]
+        destinations = [None] if quiet else [1] if len(ours) == 2 and os.path.sameopenfile(1, 2) else ours
         self.relays = [Relay(destination, self._log) for destination in destinations]
-        self.stdout, self.stderr = self.relays[0].writer, self.relays[-1].writer
+        self.stdout = self.relays[0].writer if quiet or 1 in ours else None
+        self.stderr = self.relays[-1].writer if quiet or 2 in ours else None
 
-    def __enter__(self) -> Self:
+    @property
+    def lost_stdout(self) -> bool:
+        return self.stdout is not None and self.relays[0].lost_output
+
+    def start(self) -> None:
+        """Call once the workload holds its ends, or has failed to start."""
         for relay in self.relays:
             relay.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for relay in self.relays:
             relay.finish()
         self._log.close()

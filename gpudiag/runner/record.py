@@ -1,29 +1,25 @@
 """Runs a command under the probe, and leaves a capture."""
 
-import os
-import resource
-import shutil
 import signal
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from gpudiag.capture.directory import OUTPUT_FILE, Capture
+from gpudiag.capture.directory import IGNORE_FILE, OUTPUT_FILE, RUN_FILE, Capture
 from gpudiag.capture.run import Run
 from gpudiag.capture.store import create_capture, save_run
 from gpudiag.errors import GpudiagError, UsageError
 from gpudiag.runner import machine
+from gpudiag.runner.launch import find_program, start
 from gpudiag.runner.output import Streams
 from gpudiag.runner.selectors import SELECTOR_VARIABLES, selectors_in, with_absolute_files
-from gpudiag.runner.signals import signals_held
+from gpudiag.runner.signals import Signals
 from gpudiag.runner.supervise import Supervisor
 from gpudiag.runner.variables import cuda_obstacles, inherited_variables, recording_variables
 from gpudiag.text import as_text
@@ -50,7 +46,7 @@ class RunOptions(Struct, kw_only=True, frozen=True):
 
 class Recording(Struct, frozen=True):
     capture: Capture
-    status: int  # as a shell gives it: 128 + signal, and 124 after a timeout
+    status: int  # as a shell gives it: 128 + signal; 124 after a timeout, 125 if its stdout could not be written
 
 
 def record(
@@ -63,7 +59,7 @@ def record(
     """`on_error` is called once if the workload is still running a second after its first GPU error."""
     options = options or RunOptions()
     variables, settings = _requested_variables(options), _virtual_settings(options)
-    program = _find_program(command, variables, options.directory)
+    program = find_program(command, variables, options.directory)
     run = _describe_run(command, options, variables, settings)
     run.obstacles = machine.program_obstacles(program) + (
         [] if settings else machine.device_obstacles() + cuda_obstacles(variables)
@@ -77,26 +73,49 @@ def record(
             variables |= stack.enter_context(keeping_ir(directory, variables))
         if gpu := settings and stack.enter_context(_virtual_gpu(settings, directory)):
             variables = gpu.environment(variables, command)
-        mask = None if options.quiet else stack.enter_context(signals_held())
-        streams, started = Streams(directory / OUTPUT_FILE, options.quiet), time.monotonic()
+        streams = stack.enter_context(closing(Streams(directory / OUTPUT_FILE, options.quiet)))
+        # Signals act again before the last output is passed on: its reader may never take it.
+        signals = None if options.quiet else stack.enter_context(Signals())
+        started, mask = time.monotonic(), signals.mask if signals else None
         try:
-            workload = _start(command, options, variables, streams, mask)
+            workload = start(
+                program,
+                command,
+                variables,
+                streams,
+                directory=options.directory,
+                core_dumps=options.core_dumps,
+                mask=mask,
+            )
+        except (GpudiagError, OSError):
+            _discard(directory, options.output)
+            raise
         finally:
-            stack.enter_context(streams)
+            streams.start()
         run.pid = workload.pid
         if on_start:
             on_start(directory)
         supervisor = Supervisor(
-            workload, directory, None if options.quiet else streams, lambda: on_error(directory) if on_error else None
+            workload, directory, streams, signals, lambda: on_error(directory) if on_error else None
         )
-        run.outcome = supervisor.wait(options.timeout, cancel)
+        run.outcome, run.stop_time = supervisor.wait(options.timeout, cancel), supervisor.stop_time
         run.status = -signal.SIGKILL if workload.returncode is None else workload.returncode
         run.seconds, run.cut_short = round(time.monotonic() - started, 3), (gpu and gpu.failure) or ""
         with suppress(OSError):  # on a full disk, the workload's status still counts
             save_run(directory, run)
     capture = Capture(directory)
     capture.run = run
-    return Recording(capture, TIMEOUT_STATUS if run.outcome == "timeout" else _shell_status(run.status))
+    status = TIMEOUT_STATUS if run.outcome == "timeout" else _shell_status(run.status)
+    return Recording(capture, status or GpudiagError.exit_status * streams.lost_stdout)
+
+
+def _discard(directory: Path, requested: Path | None) -> None:
+    """Nothing ran, so there is no capture to take for the latest, and the same -o can be given again."""
+    for name in (OUTPUT_FILE, RUN_FILE, IGNORE_FILE):
+        (directory / name).unlink(missing_ok=True)
+    if not requested:
+        with suppress(OSError):
+            directory.rmdir()
 
 
 def _shell_status(status: int) -> int:
@@ -130,20 +149,6 @@ def _virtual_gpu(settings: "VirtualSettings", directory: Path) -> "VirtualGpu":
     return VirtualGpu(settings, directory)
 
 
-def _find_program(command: Sequence[str], variables: dict[str, str], directory: Path | None) -> Path:
-    if not command:
-        raise UsageError("there is no command to run")
-    name = str((directory or Path()).absolute() / command[0]) if os.sep in command[0] else command[0]
-    if found := shutil.which(name, path=variables.get("PATH")):
-        return Path(found)
-    if Path(name).exists():
-        remedy = "" if os.sep in name else f"for the file here, write ./{name} or put its interpreter first"
-        raise GpudiagError(
-            f"{command[0]}: {'not an executable file' if os.sep in name else 'command not found'}", remedy
-        )
-    raise GpudiagError(f"{command[0]}: command not found")
-
-
 def _describe_run(
     command: Sequence[str], options: RunOptions, variables: dict[str, str], settings: "VirtualSettings | None"
 ) -> Run:
@@ -158,27 +163,4 @@ def _describe_run(
         computed=settings is None or settings.runs_kernels,
         controls=selectors_in(variables),
         system=machine.describe_machine(),
-    )
-
-
-def _start(
-    command: Sequence[str], options: RunOptions, variables: dict[str, str], streams: Streams, mask: set[int] | None
-) -> subprocess.Popen[bytes]:
-    def prepare() -> None:
-        if mask is not None:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        if not options.core_dumps:
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-    sys.stdout.flush()
-    return subprocess.Popen(
-        command,
-        env=variables,
-        cwd=options.directory,
-        stdin=subprocess.DEVNULL if options.quiet else None,
-        stdout=streams.stdout,
-        stderr=streams.stderr,
-        close_fds=options.quiet,  # make and mpirun hand descriptors down
-        start_new_session=options.quiet,
-        preexec_fn=prepare,
     )

@@ -1,10 +1,13 @@
-"""Hands the signals that gpudiag receives to the workload."""
+"""Hands the signals that gpudiag receives to the workload, once each, and stops when the workload does."""
 
 import os
+import re
 import signal
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
 
 FORWARDED = {
     signal.SIGHUP,
@@ -14,39 +17,110 @@ FORWARDED = {
     signal.SIGUSR1,
     signal.SIGUSR2,
     signal.SIGALRM,
+    signal.SIGTSTP,
+    signal.SIGCONT,
 }
 _AWAITED = FORWARDED | {signal.SIGCHLD, signal.SIGWINCH}
-_FROM_THE_KERNEL = 0x80  # SI_KERNEL
+_SECOND_SENDING_SECONDS = 0.02  # `timeout` signals its child first, and then the group
+_LAST_OUTPUT_SECONDS = 0.15  # for the relays to pass on how a stopped program left its terminal
 
 
-@contextmanager
-def signals_held() -> Iterator[set[int]]:
-    """Yields the mask that the workload should start with. Blocked signals also reach PID 1."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-    try:
-        yield {int(number) for number in mask}
-    finally:
+class Witness:
+    """Tells a signal for our whole process group, as from a terminal or a scheduler, from one for gpudiag alone.
+
+    It is an idle process in the group. It inherits our mask, so whatever it is sent stays pending, for /proc to show.
+    """
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._seen = 0
+        self._replace()
+
+    def also_got(self, number: int) -> bool:
+        time.sleep(_SECOND_SENDING_SECONDS)
+        if pending := self._pending():
+            self._seen |= pending
+            self._replace()
+        before, self._seen = self._seen, self._seen & ~(1 << number - 1)
+        return before != self._seen
+
+    def close(self) -> None:
+        if self._process:
+            with self._process:
+                self._process.kill()
+
+    def _pending(self) -> int:
+        with suppress(OSError):
+            status = Path(f"/proc/{self._process.pid}/status").read_text() if self._process else ""
+            if found := re.search(r"ShdPnd:\s*(\w+)", status):
+                return int(found[1], 16)
+        return 0
+
+    def _replace(self) -> None:
+        with suppress(OSError):
+            fresh = subprocess.Popen(
+                ["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
+            )
+            self.close()
+            self._process = fresh
+
+
+class Signals:
+    """Holds signals back until `forward_next` takes them. Blocked signals also reach PID 1."""
+
+    def __enter__(self) -> Self:
+        self.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)  # the one that the workload should start with
+        self._witness = Witness()
+        self._asked_to_stop = False
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._witness.close()
         while signal.sigtimedwait(_AWAITED, 0):  # these were meant for the workload
             pass
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self.mask)
+
+    def forward_next(self, workload: subprocess.Popen[bytes], seconds: float) -> int | None:
+        """Waits for a signal, passes it on, and returns it."""
+        received = signal.sigtimedwait(_AWAITED, seconds)
+        number = received.si_signo if received else None
+        if number in FORWARDED:
+            self._forward(workload, number)
+        elif number == signal.SIGCHLD:
+            self._stop_with(workload)
+        if os.getpid() == 1:
+            _reap_orphans(workload)
+        return number
+
+    def _forward(self, workload: subprocess.Popen[bytes], number: int) -> None:
+        if number in (signal.SIGTSTP, signal.SIGCONT):
+            self._asked_to_stop = number == signal.SIGTSTP
+        with suppress(ProcessLookupError, PermissionError):
+            if not self._witness.also_got(number):
+                workload.send_signal(number)
+            elif (group := os.getpgid(workload.pid)) != os.getpgrp():  # it has left ours, as `timeout` does
+                os.killpg(group, number)
+        if number == signal.SIGTSTP:
+            self._stop_with(workload)
+
+    def _stop_with(self, workload: subprocess.Popen[bytes]) -> None:
+        """A shell waits for us. Elsewhere, whoever stopped the workload would continue only the workload."""
+        if not (self._asked_to_stop or _in_foreground()):
+            return
+        with suppress(ChildProcessError):
+            if os.waitid(os.P_PID, workload.pid, os.WSTOPPED | os.WNOHANG):
+                time.sleep(_LAST_OUTPUT_SECONDS)
+                if signal.SIGCONT not in signal.sigpending():
+                    signal.raise_signal(signal.SIGTSTP)
+                    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
+                    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
 
 
-def forward_next(workload: subprocess.Popen[bytes], seconds: float) -> int | None:
-    """Waits for a signal, passes it on, and returns it."""
-    received = signal.sigtimedwait(_AWAITED, seconds)
-    if os.getpid() == 1:
-        _reap_orphans(workload)
-    if not received:
-        return None
-    # The terminal sends its own to the whole process group; a hang-up goes to the session leader alone.
-    from_terminal = received.si_code == _FROM_THE_KERNEL and not (received.si_signo == signal.SIGHUP and _leads())
-    if received.si_signo in FORWARDED and not from_terminal:
-        workload.send_signal(received.si_signo)
-    return received.si_signo
-
-
-def _leads() -> bool:
-    return os.getsid(0) == os.getpid()
+def _in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def _reap_orphans(workload: subprocess.Popen[bytes]) -> None:

@@ -12,7 +12,7 @@ from gpudiag.capture.progress import STALL_NANOSECONDS
 from gpudiag.capture.run import Outcome
 from gpudiag.runner.output import Streams
 from gpudiag.runner.process_tree import end_tree
-from gpudiag.runner.signals import forward_next
+from gpudiag.runner.signals import Signals
 from gpudiag.runner.watch import Watch
 
 TICK_SECONDS = 0.1
@@ -25,13 +25,19 @@ INTERRUPTION_SECONDS = 15.0
 
 
 class Supervisor:
-    """`streams` is given where the workload shares our terminal and our signals."""
+    """`signals` is given where the workload shares our terminal and our signals."""
 
     def __init__(
-        self, workload: subprocess.Popen[bytes], directory: Path, streams: Streams | None, on_error: Callable[[], None]
+        self,
+        workload: subprocess.Popen[bytes],
+        directory: Path,
+        streams: Streams,
+        signals: Signals | None,
+        on_error: Callable[[], None],
     ) -> None:
         self._workload, self._directory, self._streams, self._on_error = workload, directory, streams, on_error
-        self._watch = Watch(directory)
+        self._signals, self._watch = signals, Watch(directory)
+        self.stop_time = 0  # as in Run
         self._interruptions: list[float] = []
         self._error_due: float | None = None
 
@@ -52,14 +58,17 @@ class Supervisor:
         return self._end("interrupted") if self._recent_interruptions() and self._workload.returncode else "exited"
 
     def _tick(self) -> None:
-        if not self._streams:
+        if not self._signals:
             with suppress(subprocess.TimeoutExpired):
                 self._workload.wait(TICK_SECONDS)
             return
-        received = forward_next(self._workload, TICK_SECONDS)
+        waiting_since = time.monotonic_ns()  # the workload may get a signal before we do
+        received = self._signals.forward_next(self._workload, TICK_SECONDS)
         if received in (signal.SIGINT, signal.SIGTERM):
+            if not self._recent_interruptions():
+                self.stop_time = waiting_since
             self._interruptions.append(time.monotonic())
-        elif received == signal.SIGWINCH:
+        elif received in (signal.SIGWINCH, signal.SIGCONT):
             for relay in self._streams.relays:
                 relay.copy_window_size()
             self._workload.send_signal(signal.SIGWINCH)  # it may have asked before the size was copied
@@ -91,6 +100,8 @@ class Supervisor:
             time.sleep(3 * TICK_SECONDS)
 
     def _end(self, outcome: Outcome) -> Outcome:
+        if not self._recent_interruptions():
+            self.stop_time = time.monotonic_ns()
         end_tree(self._workload.pid if self._workload.poll() is None else None, self._directory)
         with suppress(subprocess.TimeoutExpired):  # a process stuck in the driver ignores even SIGKILL
             self._workload.wait(1)

@@ -4,6 +4,7 @@ import fcntl
 import os
 import pty
 import select
+import shlex
 import signal
 import struct
 import subprocess
@@ -15,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from gpudiag.capture.store import open_capture
-from gpudiag.runner.output import HEAD_BYTES, TAIL_BYTES
+from gpudiag.runner.output_log import HEAD_BYTES, TAIL_BYTES
 from tests.support.binaries import needs
 from tests.support.running import GPUDIAG, gpudiag, verdict_of
 
@@ -151,7 +152,8 @@ def test_ctrl_c_ends_a_hung_python_program(wrap, tmp_path):
     assert terminal.process.wait(30) > 128 and verdict_of(tmp_path / "capture")["kind"] == "hang"
 
 
-def test_the_verdict_comes_at_the_first_error_of_a_job_that_goes_on(wrap):
+def test_the_verdict_comes_at_the_first_error_of_a_job_that_goes_on(wrap, monkeypatch):
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")
     script = '"$0" -m gpudiag.samples.too_much_lds; sleep 600'
     with subprocess.Popen(wrap("--virtual", "gfx90a", "sh", "-c", script, sys.executable), **PIPES) as process:
         told = "".join(iter(process.stderr.readline, "gpudiag: the program is still running.\n"))
@@ -166,3 +168,88 @@ def test_as_pid_1_it_reaps_orphans_and_hears_signals(wrap):
     if subprocess.run([*unshare, "true"], capture_output=True).returncode:
         pytest.skip("needs PID namespaces")
     assert subprocess.run([*unshare, *wrap("sh", "-c", script)], timeout=60, **PIPES).returncode == 9
+
+
+@pytest.mark.parametrize(("closing", "left"), [("<&-", "1 2"), (">&-", "0 2"), ("2>&-", "0 1"), ("<&- >&- 2>&-", "")])
+def test_a_closed_stream_stays_closed(wrap, tmp_path, closing, left):
+    script = 'for n in 0 1 2; do [ -e /proc/$$/fd/$n ] && open="$open $n"; done; echo $open >left; exit 7'
+    result = subprocess.run(
+        ["sh", "-c", f'exec "$@" {closing}', "sh", *wrap("sh", "-c", script)], cwd=tmp_path, **PIPES
+    )
+    assert (result.returncode, result.stdout, (tmp_path / "left").read_text().strip()) == (7, "", left)
+
+
+def test_a_parent_that_ignores_sigchld_does_not_hide_the_status(wrap):
+    ignore = lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # noqa: E731
+    assert subprocess.run(wrap("sh", "-c", "exit 3"), preexec_fn=ignore, **PIPES).returncode == 3
+
+
+def test_scripts_start_as_in_a_shell_and_one_that_cannot_leaves_no_capture(wrap, tmp_path):
+    script = tmp_path / "script"
+    script.write_bytes(b"#!/bin/sh\r\n")
+    script.chmod(0o700)
+    refused = subprocess.run(wrap(script), **PIPES)
+    assert (refused.returncode, refused.stderr.count("\n"), "interpreter" in refused.stderr) == (125, 1, True)
+    script.write_text('echo "$1"\n')
+    assert subprocess.run(wrap(script, b"a\xffb"), capture_output=True).stdout == b"a\xffb\n"
+
+
+def test_a_full_disk_under_stdout_kills_nothing_and_is_no_success(wrap):
+    with open("/dev/full", "w") as full:
+        command = wrap("sh", "-c", "echo a; sleep 0.3; echo b; echo alive >&2")
+        result = subprocess.run(command, **PIPES | {"stdout": full})
+    assert (result.returncode, result.stderr.count("No space left"), "alive" in result.stderr) == (125, 1, True)
+
+
+def test_killing_gpudiag_kills_the_program(wrap):
+    with subprocess.Popen(wrap("sh", "-c", "echo $$; exec sleep 90"), **PIPES) as process:
+        pid = int(process.stdout.readline())
+        process.kill()
+    until(lambda: not is_alive(pid))
+
+
+def test_it_can_be_ended_while_a_reader_holds_up_the_last_output(wrap, tmp_path):
+    with subprocess.Popen(wrap("head", "-c", "100000", "/dev/zero"), **PIPES) as process:
+        until(
+            lambda: (tmp_path / "capture/run.json").exists() and "exited" in (tmp_path / "capture/run.json").read_text()
+        )
+        until(lambda: process.terminate() or process.poll() is not None)
+    assert process.returncode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("before", ["", "os.setpgid(0, 0)"])
+@pytest.mark.parametrize("options", [[], pytest.param(["--virtual", "gfx90a"], marks=pytest.mark.slow)])
+def test_a_signal_for_the_whole_job_arrives_once(wrap, before, options):
+    script = f"""if True:
+        import os, signal
+        {before}
+        awaited = [signal.SIGUSR1, signal.SIGUSR2]
+        signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        print("ready", flush=True)
+        while signal.sigwait(awaited) == signal.SIGUSR1:
+            print("checkpoint", flush=True)
+    """
+    with subprocess.Popen(wrap(*options, sys.executable, "-c", script), process_group=0, **PIPES) as process:
+        process.stdout.readline()
+        for send in (os.killpg, os.kill, os.killpg):
+            send(process.pid, signal.SIGUSR1)
+            assert process.stdout.readline() == "checkpoint\n"
+            time.sleep(0.2)
+        process.send_signal(signal.SIGUSR2)
+        assert (process.stdout.read(), process.wait(30)) == ("", 0)
+
+
+def test_a_shell_sees_the_job_stop_when_the_program_stops_itself(wrap):
+    job = shlex.join(wrap("sh", "-c", "kill -STOP $$; echo resumed"))
+    terminal = Terminal(["bash", "-mc", f"{job}; echo status $?; fg >/dev/null; true"])
+    terminal.wait_for(b"resumed\r\n")
+    assert terminal.process.wait(30) == 0 and terminal.shown.index(b"status 148") < terminal.shown.index(b"resumed\r\n")
+
+
+def test_a_pager_gets_its_keys_through_stderr(wrap):
+    script = "import os, tty; tty.setcbreak(2); print('press'); print('key:', os.read(2, 1).decode())"
+    terminal = Terminal(wrap(sys.executable, "-c", script))
+    terminal.wait_for(b"press")
+    os.write(terminal.master, b"q")
+    terminal.wait_for(b"key: q")
+    assert terminal.process.wait(30) == 0
