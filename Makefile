@@ -46,5 +46,5 @@ $(BIN)/pip:
 	touch $@ .venv/.installed
 
 .venv/.installed-all: .venv/.installed-dev
-	$(BIN)/pip install -e '.[dev,triton,wheel]'
+	$(BIN)/pip install -e '.[dev,cuda-headers,triton,wheel]'
 	touch $@

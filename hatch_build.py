@@ -13,11 +13,14 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 PACKAGE = Path(__file__).parent / "gpudiag"
 SOURCES = {
     "rocm": ["probe/*.c", "probe/rocm/*.c"],
+    "cuda": ["probe/*.c", "probe/cuda/*.c"],
     "virtual": ["virtual/*.c"],
 }
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fPIC", "-shared", "-fvisibility=hidden", "-D_GNU_SOURCE"]
 # Bound at load, so that a crash handler needs no lazy lookup; never unloaded, as threads and handlers outlive dlclose.
 FLAGS += ["-Wl,-z,now,-z,nodelete"]
+# No call into the loader, which may allocate, for each use of a thread's few bytes.
+FLAGS += ["-ftls-model=initial-exec"]
 
 
 def compile_library(name: str, directory: Path = PACKAGE / "_lib") -> Path:

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from gpudiag.analyzers.verdict import Frame
 from gpudiag.capture.events import Stack
 from gpudiag.capture.host_files import HostFiles
@@ -15,7 +17,9 @@ _RUNTIME_LIBRARY = re.compile(
 )
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib/python[\d.]+t?/|^<frozen ")
 _SAMPLE = re.compile(r"/samples/(_?)[^/]*$")
-_GENERATED = re.compile(r"__device_stub__|^cuda[A-Z]|^hipLaunch|^_start$")
+_GENERATED = re.compile(r"__device_stub__|^(cuda|hip)[A-Z]|^_start$|^(void )?std::(__invoke|_Function_handler)")
+_CUDA_RUNTIME = re.compile(r"^(libcudart_static_|(cudaError |__)?cuda[A-Z])")
+_NVCC_STUB = re.compile(r"__device_stub__Z|__wrapper__device_stub_")
 
 
 def frames_of(stack: Stack, host: HostFiles | None) -> list[Frame]:
@@ -36,6 +40,9 @@ def frames_of(stack: Stack, host: HostFiles | None) -> list[Frame]:
         function = demangle(function or symbol) or f"+{offset:#x}"
         own = not _is_runtime(path) and not _GENERATED.search(function)
         frames.append(Frame(function, source, PurePath(path).name or "?", own))
+    # CUDA's runtime is linked into the program, and nvcc gives each kernel a host function of the same name.
+    inner = max((at + 1 for at, frame in enumerate(frames) if _is_cuda_glue(frame, frames[at - 1])), default=0)
+    frames[:inner] = [replace(frame, own=False) for frame in frames[:inner]]
     return frames + [
         Frame(function, f"{file}:{line}", own=_is_own_script(file)) for file, line, function in stack.python
     ]
@@ -50,6 +57,12 @@ def telling_frames(frames: list[Frame], count: int) -> list[Frame]:
 
 def describe_frame(frame: Frame) -> str:
     return f"{frame.function} at {frame.source}" if frame.source else f"{frame.function} in {frame.library}"
+
+
+def _is_cuda_glue(frame: Frame, callee: Frame) -> bool:
+    name = frame.function.replace("(anonymous namespace)::", "").partition("(")[0].partition("<")[0].rpartition(":")[2]
+    stub_of_it = _NVCC_STUB.search(callee.function) and re.search(rf"(\d|_stub_){re.escape(name)}", callee.function)
+    return bool(_CUDA_RUNTIME.search(frame.function) or _NVCC_STUB.search(frame.function) or stub_of_it)
 
 
 def _is_runtime(path: str) -> bool:

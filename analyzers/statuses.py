@@ -16,7 +16,7 @@ _Reading = tuple[Kind, str, str]
 class Status(Struct, frozen=True):
     api: Api
     name: str
-    code: int | None  # None for a status known only by its name
+    code: int
     meaning: str  # a clause
     advice: str  # a sentence
     kind: Kind
@@ -45,6 +45,7 @@ _HSA_CALL: dict[int, _Reading] = {
     0x1: _harmless("a callback ended an iteration early"),
     0x2C: _harmless("the compute-unit mask was narrowed to the units allowed"),
     0x28: _failed("the memory pool is not valid", "Use a pool that iterating over this agent's pools gave."),
+    0x30: _failed("the call needs XNACK, which is off", "Set HSA_XNACK=1, on a GPU that has it."),
     0x1000: _failed("the runtime gave no reason", "Read dmesg, and check that the driver and ROCm versions match."),
     0x1001: _failed(
         "the runtime rejected one of the call's arguments",
@@ -89,6 +90,7 @@ _HSA_QUEUE: dict[int, _Reading] = {
     0x2A: ("queue-error", "a kernel ran into an instruction that this GPU lacks", _BROKEN_CODE),
     0x2B: ("memory-fault", "a kernel touched memory that it may not", _BOUNDS),
     0x2D: _REGISTERS,
+    0x31: _REGISTERS,
     0x1000: ("queue-error", "the queue stopped and the runtime gave no reason", "Read dmesg for a fault or a reset."),
     0x1001: (
         "queue-error",
@@ -204,6 +206,7 @@ _CALL: dict[int, _Reading] = {
 _STICKY: dict[int, _Reading] = {
     214: ("queue-error", "the GPU's memory had an uncorrectable error", _HARDWARE),
     220: ("queue-error", "an NVLink had an uncorrectable error", _HARDWARE),
+    226: ("queue-error", "the GPU contained an error in an access to a peer's memory, or in its hardware", _HARDWARE),
     700: ("memory-fault", "a kernel touched memory that it may not", _BOUNDS),
     702: ("hang", "a kernel ran past the watchdog's limit", "Look for an endless loop or wait, or split the work."),
     710: (
@@ -236,14 +239,13 @@ _STICKY: dict[int, _Reading] = {
     ),
 }
 
-# Names that releases replaced, or that came after the numbered table.
+# Names that releases replaced.
 _FORMER_NAMES = {
     "hipErrorMemoryAllocation": 2,
     "hipErrorInitializationError": 3,
     "hipErrorMapBufferObjectFailed": 205,
     "hipErrorInvalidResourceHandle": 400,
 }
-_DISPATCH_PARAMETERS = "HSA_STATUS_ERROR_INVALID_DISPATCH_PARAMETERS"
 
 
 def status_of(api: Api, code: int, call: str = "") -> Status:
@@ -276,8 +278,6 @@ def is_known(api: Api, code: int) -> bool:
 
 def status_named(name: str) -> Status | None:
     """The status of that name, in any letter case, as a host call means it."""
-    if name.upper() == _DISPATCH_PARAMETERS:
-        return Status("hsa", _DISPATCH_PARAMETERS, None, _REGISTERS[1], _REGISTERS[2], "queue-error")
     if found := _by_name().get(name.lower()):
         api, code, spelling = found
         return replace(status_of(api, code), name=spelling)

@@ -61,7 +61,6 @@ class KernelSymbol(Event, kw_only=True, tag="kernel"):
     # For kernels whose code object has no AMDGPU metadata; 0 is unknown.
     parameters: list[tuple[int, int]] = []  # offset and size
     max_workgroup_size: int = 0
-    max_dynamic_lds: int = 0
     registers: int = 0
     lds: int = 0
 

@@ -8,8 +8,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpudiag.capture.events import KernelSymbol
 from gpudiag.codeobject.code_object import CodeObject
-from gpudiag.codeobject.ir_search import IrFinder, may_be_triton, triton_parameters
+from gpudiag.codeobject.ir_search import IrFinder, is_plain_name, may_be_triton, triton_parameters
 
 if TYPE_CHECKING:
     from gpudiag.capture.directory import Capture
@@ -32,9 +33,24 @@ def declare_parameters(capture: "Capture", code_hash: str, code: CodeObject) -> 
     files = _kept(capture, code_hash)
     if not files and capture.is_local:
         files = _keep(capture, code_hash, _own_finder(capture).triton_files(code))
-    for path in files:
-        if path.suffix == ".ttir" and (declared := triton_parameters(path.read_text("utf-8", "replace"))):
-            code.declared_parameters[code.kernels[0].name] = declared
+    if declared := declared_in(files):
+        code.declared_parameters[code.kernels[0].name] = declared
+
+
+def cubin_ir_files(capture: "Capture", symbol: KernelSymbol) -> list[Path]:
+    """Of NVIDIA's compilers' IR, only Triton's is looked for."""
+    if (kept := _kept(capture, symbol.code)) or not is_plain_name(symbol.name) or not capture.is_local:
+        return kept
+    if not (cubin := capture.file(f"code/{symbol.code}.cubin")):
+        return []
+    found = _own_finder(capture).beside_triton_binary(symbol.name, cubin.suffix, cubin.read_bytes())
+    return _keep(capture, symbol.code, found)
+
+
+def declared_in(files: list[Path]) -> list[tuple[str, str]]:
+    """The name and type of each parameter, if Triton's IR is among these."""
+    texts = (path.read_text("utf-8", "replace") for path in files if path.suffix == ".ttir")
+    return next(map(triton_parameters, texts), [])
 
 
 def finder_for(capture: "Capture", folders: Sequence[Path] = ()) -> IrFinder:

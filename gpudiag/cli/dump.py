@@ -27,6 +27,8 @@ import click
 def command(capture: Path | None, output: Path, kernel: str | None, everything: bool, search: tuple[Path, ...]) -> None:
     """Write the failed kernel's binary (.hsaco), ISA (.s) and IR (.ll). CAPTURE defaults to the latest.
 
+    For an NVIDIA kernel these are .cubin, .sass (with nvdisasm) and .ptx.
+
     \b
       gpudiag dump -o crash
       gpudiag dump .gpudiag/20270102-101500 --kernel reduce -o crash

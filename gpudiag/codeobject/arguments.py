@@ -87,9 +87,12 @@ def decode_arguments(code_object: CodeObject, kernel: Kernel, kernarg: bytes) ->
     return _decode(kernel.name, slots, kernarg, described)
 
 
-def decode_by_signature(mangled: str, places: Sequence[tuple[int, int]], kernarg: bytes) -> list[Argument]:
+def decode_by_signature(
+    mangled: str, places: Sequence[tuple[int, int]], kernarg: bytes, declared: Sequence[tuple[str, str]] = ()
+) -> list[Argument]:
     """For a kernel of which only the name and each parameter's offset and size are known, as in CUDA."""
-    return _decode(mangled, [Slot(offset, size) for offset, size in places], kernarg, [])
+    slots = [Slot(offset, size) for offset, size in places]
+    return _decode(mangled, _declare(slots, declared) if declared else slots, kernarg, [])
 
 
 def _declare(slots: list[Slot], declared: Sequence[tuple[str, str]]) -> list[Slot]:

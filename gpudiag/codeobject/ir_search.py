@@ -51,12 +51,12 @@ class IrFinder:
         return [IrModule(blob) for blob in blobs if blob.starts_with(offload.BITCODE) or is_ir_text(blob)]
 
     def triton_files(self, code: CodeObject) -> list[Path]:
+        return self.beside_triton_binary(code.kernels[0].name, ".hsaco", code.data) if may_be_triton(code) else []
+
+    def beside_triton_binary(self, kernel: str, suffix: str, data: bytes | memoryview) -> list[Path]:
         """Triton keeps one kernel in a folder, in files named after it, so one look at each folder is enough."""
-        if not may_be_triton(code):
-            return []
-        name = code.kernels[0].name[:150]
-        binaries = filter(os.path.exists, (f"{folder}/{name}.hsaco" for folder in self._triton_folders))
-        return next(filter(None, (_beside(path) for path in map(Path, binaries) if _holds(path, code.data))), [])
+        binaries = filter(os.path.exists, (f"{folder}/{kernel[:150]}{suffix}" for folder in self._triton_folders))
+        return next(filter(None, (_beside(path) for path in map(Path, binaries) if _holds(path, data))), [])
 
     @cached_property
     def _triton_folders(self) -> list[str]:
@@ -118,9 +118,13 @@ class IrFinder:
         return self._known_signatures[dump]
 
 
+def is_plain_name(kernel: str) -> bool:
+    return kernel.isidentifier() and not kernel.startswith("_Z")
+
+
 def may_be_triton(code: CodeObject) -> bool:
     try:
-        return len(code.kernels) == 1 and code.kernels[0].name.isidentifier() and code.kernels[0].name[:2] != "_Z"
+        return len(code.kernels) == 1 and is_plain_name(code.kernels[0].name)
     except GpudiagError:
         return False
 

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from gpudiag.capture.cuda_code import cubin_of, ptx_of
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import KernelSymbol
-from gpudiag.capture.ir import finder_for, ir_files
+from gpudiag.capture.ir import cubin_ir_files, finder_for, ir_files
 from gpudiag.codeobject import offload
 from gpudiag.codeobject.blob import Blob
+from gpudiag.codeobject.cuda import HOW_TO_MAKE_PTX, sass_text
 from gpudiag.codeobject.inspection import name_matcher
 from gpudiag.codeobject.ir import IrModule, embedded_modules
 from gpudiag.codeobject.ir_search import HOW_TO_MAKE_IR, IrFinder
@@ -33,7 +35,7 @@ _STAGES = {
 
 
 class IrFile(NamedTuple):
-    suffix: str  # `.ll`, `.opt.ll`, `.ttir`; `.bc` for bitcode that LLVM here cannot print
+    suffix: str  # `.ll`, `.opt.ll`, `.ttir`, `.ptx`; `.bc` for bitcode that LLVM here cannot print
     data: bytes
 
     @property
@@ -55,6 +57,8 @@ def kernel_isa(capture: Capture, symbol: KernelSymbol, *, source_text: bool = Fa
     `source_text` quotes source lines if the capture is local. `mark` points at an instruction by its ELF address.
     """
     try:
+        if cubin := cubin_of(capture, symbol):
+            return sass_text(cubin, symbol.name)
         code = capture.code_object(symbol)
         if not code or not (kernel := code.kernel(symbol.name)):
             raise GpudiagError(f"the capture has no code for {_label(symbol)}")
@@ -70,7 +74,7 @@ def kernel_ir(capture: Capture, symbol: KernelSymbol, finder: IrFinder | None = 
     code = capture.code_object(symbol)
     modules = embedded_modules(code) if code else []
     if not modules:
-        files = ir_files(capture, symbol.code, code, finder)
+        files = ir_files(capture, symbol.code, code, finder) if code else cubin_ir_files(capture, symbol)
         modules = [IrModule(Blob(path.read_bytes(), path.name)) for path in files]
     found: dict[str, IrFile] = {}
     for number, module in enumerate(modules, 1):
@@ -81,7 +85,8 @@ def kernel_ir(capture: Capture, symbol: KernelSymbol, finder: IrFinder | None = 
             suffix, data = suffix.removesuffix(".ll") + ".bc", bytes(module.blob.data)
         suffix = f".{number}{suffix}" if suffix in found else suffix
         found[suffix] = IrFile(suffix, data)
-    return list(found.values())
+    ptx = b"" if code else ptx_of(capture, symbol)
+    return [*found.values(), *[IrFile(".ptx", ptx)] * bool(ptx)]
 
 
 class Dumped(NamedTuple):
@@ -140,12 +145,14 @@ def _files(
     """Of kernels that share a code object, and so its binary and IR."""
     first, stems = symbols[0], _stems(symbols)
     shared = stems[0] if len(symbols) == 1 else f"{len(symbols)}-kernels-{_slug(first.code)[:8]}"
-    binary = capture.file(f"code/{first.code}.hsaco")
+    cubin = capture.file(f"code/{first.code}.cubin")
+    binary = cubin or capture.file(f"code/{first.code}.hsaco")
+    isa_suffix, how_to_make_ir = (".sass", HOW_TO_MAKE_PTX) if cubin else (".s", HOW_TO_MAKE_IR)
     if binary:
         yield shared + binary.suffix, binary.read_bytes()
     for symbol, stem in zip(symbols, stems, strict=True):
         try:
-            yield f"{stem}.s", kernel_isa(capture, symbol, source_text=True, mark=mark).encode()
+            yield stem + isa_suffix, kernel_isa(capture, symbol, source_text=True, mark=mark).encode()
         except GpudiagError as error:
             notes += [str(error)] * (str(error) not in notes[-1:])
     try:
@@ -156,7 +163,7 @@ def _files(
     yield from ((shared + stage.suffix, stage.data) for stage in stages)
     if binary and not stages:
         others = f" and {len(symbols) - 1} more" * (len(symbols) > 1)
-        advice = "" if any(HOW_TO_MAKE_IR in note for note in notes) else f"; {HOW_TO_MAKE_IR}"
+        advice = "" if any(how_to_make_ir in note for note in notes) else f"; {how_to_make_ir}"
         notes.append(f"no IR for {_label(first)}{others}{advice}")
 
 

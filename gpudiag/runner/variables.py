@@ -18,7 +18,7 @@ def recording_variables(directory: Path, inherited: Mapping[str, str]) -> dict[s
     added = {"GPUDIAG_OUTPUT": str(directory.absolute())}
 
     def extend(name: str, separator: str, item: str) -> None:
-        items = inherited.get(name, "")
+        items = added.get(name, inherited.get(name, ""))
         added[name] = items if item in re.split("[ :]", items) else separator.join(filter(None, [items, item]))
 
     if ":" in str(probe):
@@ -45,7 +45,7 @@ def cuda_obstacles(inherited: Mapping[str, str]) -> list[str]:
     other = Path(inherited.get(CUDA_INJECTION, "")).name
     if other in ("", "libgpudiag-cuda.so"):
         return []
-    return [f"CUPTI is taken: {CUDA_INJECTION} loads {other}, so run without that tool"]
+    return [f"CUPTI is taken by {other}: run without the tool that sets {CUDA_INJECTION}"]
 
 
 def inherited_variables() -> dict[str, str]:

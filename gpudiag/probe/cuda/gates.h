@@ -1,0 +1,13 @@
+/* What kernel launches and graph replays share in obeying the selectors. Without the lock. */
+#pragma once
+#include "streams.h"
+
+/* Whether any launch may be skipped or waited for. */
+bool gates_in_use(void);
+/* While they are, launches take turns, so that each gets the number that it was selected by. */
+void gate_enter(void);
+void gate_leave(void);
+/* Before a selected launch. Returns the flags that it has earned. */
+uint16_t gate_before(struct stream *stream, unsigned controls);
+/* After it and its breadcrumb. May end the process. */
+void gate_after(struct stream *stream, unsigned controls, uint64_t number, const struct kernel *kernel);

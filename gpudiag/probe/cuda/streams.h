@@ -1,0 +1,56 @@
+/* Streams as queues, and their breadcrumbs: words in host memory that the GPU writes, in stream order, as it gets
+ * on. They can still be read when a fault has killed the context. */
+#pragma once
+#include <pthread.h>
+
+#include "../dispatches.h"
+#include "abi.h"
+
+struct crumbs {
+    uint64_t reached;  /* how many announcements the stream has passed */
+    uint64_t finished; /* the number of the last dispatch that has */
+};
+
+struct stream {
+    handle handle;
+    uint64_t key; /* 0 once the program can no longer name it */
+    struct context *context;
+    struct queue_entry *entry;   /* NULL while this place is vacant */
+    const struct crumbs *crumbs; /* NULL if it can have none */
+    uint64_t crumbs_on_gpu;
+    pthread_mutex_t turn; /* held from before a launch to its breadcrumb, so that numbers follow the stream's order */
+    unsigned users;
+    uint64_t other_work_seen;
+    uint64_t given_up_at; /* `finished` plus 1, when a wait for it last ran out */
+};
+
+/* None of these may be called with the lock, but for the last three. */
+
+/* The stream as a handle that means the same to every call. */
+handle stream_named(handle given, bool per_thread);
+bool stream_is_capturing(handle stream);
+void streams_count_capture(int change);
+bool streams_any_capture(void);
+
+/* Gives this thread the stream's turn. NULL if the handle is not valid. */
+struct stream *stream_take(handle stream, handle context);
+void stream_release(struct stream *stream);
+/* Before a launch that may not start as soon as the one before it ends: marks the point where it can. */
+void stream_announce(struct stream *stream);
+/* Says that some stream was given a copy, a wait or other work that has no breadcrumb. */
+void streams_note_other_work(void);
+/* After a launch: the GPU is to say when everything recorded on the stream has finished. */
+void stream_fence(struct stream *stream);
+/* Waits for all recorded launches. False after an error, or if that takes too long. */
+bool streams_drain(struct stream *own);
+/* Asks for an error that the program has not met yet, if one is possible. */
+void streams_check(void);
+void stream_destroyed(handle stream);
+void context_destroyed(handle context);
+/* A kernel that does nothing, or NULL. */
+handle stream_empty_kernel(const struct stream *stream);
+
+/* Writes a launch, in the stream's turn. */
+void stream_record(struct stream *stream, struct dispatch_record *record, struct kernel *kernel, const void *arguments);
+void streams_look(void);
+void streams_after_fork(void);

@@ -1,0 +1,201 @@
+"""Runs gpudiag on a real NVIDIA GPU, and holds each verdict to the truth. Needs nvcc, PyTorch, Triton and JAX.
+
+python -m tests.cuda.hardware [-o DIR] [-j N] [PATTERN...]
+"""
+
+import argparse
+import fnmatch
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from gpudiag.capture.store import open_capture
+from tests.cuda.truth import check_truth, printed
+
+PROGRAMS = Path(__file__).resolve().parent / "programs"
+ROOT = PROGRAMS.parents[2]
+TORCH = [sys.executable, PROGRAMS / "with_torch.py"]
+
+
+class Case:
+    """One case's folder, which keeps its capture and a log of its commands."""
+
+    def __init__(self, folder):
+        folder.mkdir()
+        self.folder, self.capture = folder, folder / "capture"
+
+    def call(self, *words, **variables):
+        search = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        variables = {**os.environ, "PYTHONPATH": search, "TORCHINDUCTOR_COMPILE_THREADS": "1", **variables}
+        words = list(map(str, words))
+        result = subprocess.run(words, env=variables, cwd=self.folder, capture_output=True, text=True, timeout=150)
+        with (self.folder / "log").open("a") as log:
+            print("$", *words, f"\n{result.stdout}{result.stderr}exit {result.returncode}\n", file=log)
+        return result
+
+    def gpudiag(self, *words, **variables):
+        return self.call(sys.executable, "-m", "gpudiag", *words, **variables)
+
+    def record(self, command, *options, **variables):
+        self.gpudiag("run", "-o", self.capture, *options, "--", *command, **variables)
+        return open_capture(self.capture)
+
+
+def blames(case, command, *options, truth=None, **variables):
+    return check_truth(case.record(command, *options, **variables), **(truth or {})).confidence
+
+
+def leaves_unchanged(case, command, *options, **variables):
+    with ThreadPoolExecutor() as pool:
+        bare = pool.submit(case.call, *command, **variables)
+        capture = case.record(command, *options, **variables)
+    results = printed(bare.result().stdout, "RESULT")
+    assert results and printed(capture.output, "RESULT") == results
+    assert capture.run.status == bare.result().returncode
+    return check_truth(capture).summary
+
+
+def passes_without(case, command, selector):
+    capture = case.record(command, "--skip", selector)
+    assert capture.run.status == 0 and not any(process.failures for process in capture.processes)
+
+
+def stops_before_fault(case, command, selector):
+    capture = case.record(command, "--stop-after", selector)
+    assert capture.run.status == 0 and "GPUDIAG_STOP_AFTER ended" in capture.output
+
+
+def bisects_to(case, command, kernel):
+    answer = json.loads(
+        case.gpudiag("bisect", "--yes", "--json", "--only", "dispatch", "-o", case.capture, "--", *command).stdout
+    )
+    assert [kernel in culprit["kernel"] for culprit in answer["culprits"]] == [True], answer["culprits"]
+    return f"{answer['runs']} runs"
+
+
+def dumps(case, command, suffixes):
+    case.record(command)
+    written = case.gpudiag("dump", case.capture, "-o", "dump").stdout.split()
+    assert {Path(name).suffix for name in written} >= suffixes, written
+
+
+def fails_one_test(case):
+    plugin = [] if entry_points(group="pytest11", name="gpudiag") else ["-p", "gpudiag.pytest_plugin"]
+    options = ["--gpudiag", "--rootdir", PROGRAMS, "-c", os.devnull, "--noconftest", "-p", "no:cacheprovider"]
+    output = case.call(sys.executable, "-m", "pytest", *plugin, *options, PROGRAMS / "suite.py").stdout
+    assert "1 failed, 2 passed" in output and "suite.py::test_bad_row" in output and "proved" in output, output[-200:]
+
+
+def says_why_unrecorded(case, command, words, **variables):
+    assert case.record(command, **variables).run.status == 0
+    verdict = json.loads(case.gpudiag("report", case.capture, "--json").stdout)["verdict"]
+    assert verdict["kind"] == "not-recorded" and words in verdict["summary"], verdict["summary"]
+
+
+def build(folder):
+    """The scenarios for this GPU, with per-thread default streams, and with no code for this GPU."""
+    query = ["nvidia-smi", "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"]
+    print(gpu := subprocess.check_output(query, text=True).splitlines()[0], flush=True)
+    own = gpu.split(", ")[1].replace(".", "")
+    other = "80" if own[0] != "8" else "90"
+    flags = {
+        "plain": [f"-arch=sm_{own}"],
+        "per_thread": [f"-arch=sm_{own}", "--default-stream=per-thread", "--cudart=shared"],
+        "foreign": [f"-gencode=arch=compute_{other},code=sm_{other}"],
+    }
+    command = ["nvcc", "-g", "-lineinfo", "scenarios.cu", "-o"]
+    builds = [subprocess.Popen([*command, folder / name, *flags[name]], cwd=PROGRAMS) for name in flags]
+    assert not any(process.wait() for process in builds)
+    return [folder / name for name in flags]
+
+
+def cases(plain, per_thread, foreign, repeats):
+    """The slowest come first."""
+
+    def case(check, *arguments, **options):
+        return lambda folder: check(Case(folder), *arguments, **options)
+
+    blamed, proved = partial(case, blames), {"confidence": "proved"}
+    simple = "oversized_block too_much_shared_memory out_of_memory one_stream failed_assertion never_waited"
+    simple += " several_streams busy_streams in_graph in_changed_graph in_updated_graph in_conditional_node overlapped overlapping"
+    in_torch = "triton_out_of_bounds indexing_assert on_one_stream_of_several in_graph hang counted"
+    return {
+        "torch_compiled": case(leaves_unchanged, [*TORCH, "compiled_model"]),
+        "torch_graph_bisected": case(bisects_to, [*TORCH, "in_graph"], "gather_rows"),
+        "jax": case(leaves_unchanged, [sys.executable, PROGRAMS / "with_jax.py"]),
+        "torch_profiled": case(leaves_unchanged, [*TORCH, "profiled"]),
+        "torch_profiled_with_teardown": case(leaves_unchanged, [*TORCH, "profiled"], TEARDOWN_CUPTI="1"),
+        "torch_under_pytest": case(fails_one_test),
+        "torch_mapped_memory": blamed([*TORCH, "indexing_assert"], PYTORCH_ALLOC_CONF="expandable_segments:True"),
+        "torch_stream_memory": blamed([*TORCH, "indexing_assert"], PYTORCH_ALLOC_CONF="backend:cudaMallocAsync"),
+        "racing_under_profiler": blamed([*TORCH, "racing_under_profiler"]),
+        "torch_forked_loader": case(leaves_unchanged, [*TORCH, "forked_loader"]),
+        **{f"torch_{name}": blamed([*TORCH, name]) for name in in_torch.split()},
+        "torch_dumped": case(dumps, [*TORCH, "triton_out_of_bounds"], {".cubin", ".ptx", ".sass", ".ttir"}),
+        "graph_bisected": case(bisects_to, [plain, "in_graph"], "scatter"),
+        "streams_bisected": case(bisects_to, [plain, "busy_streams"], "scatter"),
+        "clean": case(leaves_unchanged, [plain, "clean"]),
+        "clean_serialized": case(leaves_unchanged, [plain, "clean"], "--serialize", "*"),
+        **{name: blamed([plain, name]) for name in simple.split()},
+        "no_code": blamed([foreign, "no_code"]),
+        "driver_api": blamed([sys.executable, PROGRAMS / "with_driver.py"]),
+        "eager_loading": blamed([plain, "one_stream"], CUDA_MODULE_LOADING="EAGER"),
+        "updated_graph_serialized": blamed([plain, "in_updated_graph"], "--serialize", "*", truth=proved),
+        "threads": blamed([per_thread, "threads"]),
+        "per_thread_stream": blamed([per_thread, "one_stream"]),
+        "launch_blocking": blamed([plain, "one_stream"], CUDA_LAUNCH_BLOCKING="1"),
+        "dumped": case(dumps, [plain, "one_stream"], {".cubin", ".ptx", ".sass"}),
+        "graph_serialized": blamed([plain, "in_graph"], "--serialize", "*", truth=proved),
+        "changed_graph_serialized": blamed([plain, "in_changed_graph"], "--serialize", "*scatter*", truth=proved),
+        "streams_serialized": blamed([plain, "busy_streams"], "--serialize", "*scatter*", truth=proved),
+        "skipped": case(passes_without, [plain, "one_stream"], "*scatter*"),
+        "skipped_refusal": case(passes_without, [plain, "oversized_block"], "*reduce_rows*"),
+        "skipped_overlap": case(passes_without, [plain, "overlapping"], "#2"),
+        "skipped_in_graph": case(passes_without, [plain, "in_graph"], "*scatter*"),
+        "skipped_in_child_graph": case(passes_without, [plain, "in_changed_graph"], "*scatter*#3"),
+        "stopped": case(stops_before_fault, [plain, "one_stream"], "#5"),
+        "stopped_in_graph": case(stops_before_fault, [plain, "in_graph"], "#5"),
+        "without_cupti": case(says_why_unrecorded, [plain, "clean"], "CUPTI", GPUDIAG_CUPTI="/nowhere/libcupti.so"),
+        **{f"repeat_one_stream_{seed}": blamed([plain, "one_stream", seed]) for seed in range(1, repeats + 1)},
+        **{f"repeat_racing_{seed}": blamed([plain, "racing_streams", seed]) for seed in range(1, repeats + 1)},
+        "hang": blamed([plain, "hang"], "--timeout", 12),
+    }
+
+
+def attempt(name, check, folder):
+    started = time.monotonic()
+    try:
+        passed, remark = True, check(folder / name) or ""
+    except Exception as error:
+        passed, remark = False, f"{traceback.extract_tb(error.__traceback__)[-1].line[:80]}: {error!r}"[:240]
+    print(f"{'ok  ' if passed else 'FAIL'} {name} ({time.monotonic() - started:.0f} s) {remark}", flush=True)
+    return passed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-o", "--output", type=Path, help="a new directory for the captures and logs")
+    parser.add_argument("-j", "--jobs", type=int, default=min(os.cpu_count(), 12))
+    parser.add_argument("--repeats", type=int, default=8, help="of each case whose timing varies")
+    parser.add_argument("patterns", nargs="*", default=["*"], help="the cases to run")
+    options = parser.parse_args()
+    folder = (options.output or Path(tempfile.mkdtemp(prefix="gpudiag-"))).resolve()
+    folder.mkdir(exist_ok=True)
+    every = cases(*build(folder), options.repeats)
+    names = [name for name in every if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        passed = list(pool.map(lambda name: attempt(name, every[name], folder), names))
+    print(f"{sum(passed)} of {len(passed)} cases passed; captures and logs are in {folder}")
+    return not (passed and all(passed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

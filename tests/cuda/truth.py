@@ -1,0 +1,58 @@
+"""Holds a capture's verdict to the truth that its program printed."""
+
+import ast
+
+from gpudiag.analyzers.diagnosis import diagnose
+from gpudiag.analyzers.evidence import Evidence
+from gpudiag.analyzers.placement import pointers_in
+from gpudiag.analyzers.stacks import telling_frames
+
+
+def printed(output, word):
+    return [line.removeprefix(f"{word} ") for line in output.splitlines() if line.startswith(f"{word} ")]
+
+
+def check_truth(capture, **changes):
+    """A confidence of `any` lets the verdict be unsure, though never sure and wrong."""
+    truth = ast.literal_eval(printed(capture.output, "EXPECT")[-1]) | changes
+    verdict = diagnose(capture)
+    assert verdict.kind == truth["kind"], (verdict.kind, verdict.summary)
+    assert truth.get("confidence", "any") in ("any", verdict.confidence), verdict.confidence
+    assert truth.get("summary", "") in verdict.summary, verdict.summary
+    frames = verdict.stack
+    if truth.keys() & {"kernel", "arguments"}:
+        launch = _culprit(verdict, truth)
+        frames = Evidence(capture.process_named(launch.process), capture).frames(launch.stack_id)
+    if "line" in truth:
+        sources = [frame.source for frame in telling_frames(frames, 1)]
+        assert [source.rpartition(":")[2] for source in sources] == [str(truth["line"])], sources
+    if not verdict.failed:
+        _check_clean(capture, verdict, truth)
+    return verdict
+
+
+def _culprit(verdict, truth):
+    suspects = (
+        [verdict.dispatch] if verdict.confidence in ("proved", "likely") else [verdict.dispatch, *verdict.candidates]
+    )
+    found = [launch for launch in suspects if launch and truth.get("kernel", "") in launch.kernel]
+    assert len(found) == 1, [launch and launch.kernel for launch in suspects]
+    launch = found[0]
+    explicit = [argument for argument in launch.arguments if not argument.hidden]
+    values, names = [argument.value for argument in explicit], [argument.name for argument in explicit]
+    assert values == truth.get("arguments", values), values
+    assert names == truth.get("names", names), names
+    assert launch.number == truth.get("dispatch", launch.number), launch.number
+    if "pointer" in truth:
+        assert truth["pointer"] in [hex(argument.pointer) for _, argument in pointers_in(launch.arguments)]
+    return launch
+
+
+def _check_clean(capture, verdict, truth):
+    process = max(capture.processes, key=lambda process: process.header.dispatches)
+    assert (capture.run.status, verdict.notes) == (0, []), (capture.run.status, verdict.notes)
+    assert process.header.dispatches == truth.get("dispatches", process.header.dispatches) > 0
+    assert all(queue.finished >= queue.latest for queue in process.queues.values()), process.queues
+    assert all(dispatch.kernel for dispatch in process.dispatches.backwards()), "a kernel is unknown"
+    assert all(kernel.code for kernel in process.kernels.values()), "a kernel has no code"
+    assert truth.get("last_kernel", "") in process.kernels[process.dispatches[-1].kernel].name
