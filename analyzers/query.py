@@ -27,13 +27,13 @@ class Query(Struct, kw_only=True):
     symbol: str | None = None  # exactly this mangled name
     given: tuple[str, Allocation] | None = None  # a process's name, and one of its allocations
 
-    def fits_name(self, symbol: str, aliases: str = "") -> bool:
+    def fits_name(self, symbol: str, alias: str = "") -> bool:
         if self.symbol not in (None, symbol):
             return False
         if not self.names:
             return True
-        text = f"{demangle(symbol)} {symbol} {aliases}".lower()
-        return all(word in text or fnmatch.fnmatchcase(text, f"*{word}*") for word in self.names)
+        texts = [demangle(symbol).lower(), symbol.lower(), alias]
+        return all(any(word in t or fnmatch.fnmatchcase(t, f"*{word}*") for t in texts) for word in self.names)
 
 
 def parse_query(text: str) -> Query:

@@ -70,14 +70,14 @@ class Terminal:
         variables = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES")}
         variables |= {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
         self.seen, self._since = b"", time.perf_counter()
-        self._process = subprocess.Popen(list(map(str, command)), stdin=far, stdout=far, stderr=far, env=variables)
+        self.process = subprocess.Popen(list(map(str, command)), stdin=far, stdout=far, stderr=far, env=variables)
         os.close(far)
 
     def until(self, *signs: str) -> float:
         """Seconds from the last key, or from the start, until one of these is drawn."""
         while not any(sign.encode() in self.seen for sign in signs):
             if not select.select([self._near], [], [], 60)[0]:
-                self._process.kill()
+                self.process.kill()
                 raise TimeoutError(f"never drawn: {signs}")
             self.seen += os.read(self._near, 1 << 20)
         return time.perf_counter() - self._since
@@ -92,9 +92,9 @@ class Terminal:
 
     def close(self) -> float:
         """The peak resident megabytes."""
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        self._process.kill()
-        self._process.wait()
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        self.process.kill()
+        self.process.wait()
         os.close(self._near)
         return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 

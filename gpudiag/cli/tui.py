@@ -1,3 +1,4 @@
+import gc
 import signal
 import sys
 import time
@@ -90,6 +91,7 @@ def _explore(explorer: "Explorer") -> None:
     """A workload has a session of its own, so it must be ended here, however the interface ends."""
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: explorer.call_later(explorer.exit))
+    gc.freeze()  # or each full collection walks all that was imported, and a key waits for it
     try:
         reason = explorer.run()
     finally:

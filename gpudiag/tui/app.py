@@ -22,7 +22,7 @@ from gpudiag.tui.recorded import Recorded
 from gpudiag.tui.shell import Shell
 from gpudiag.tui.source import Source
 from gpudiag.tui.verdicts import verdict_page
-from gpudiag.tui.widgets import Hint, Lines
+from gpudiag.tui.widgets import Hint, Lines, bind
 
 if TYPE_CHECKING:
     from gpudiag.runner.record import RunOptions
@@ -36,9 +36,9 @@ class Explorer(Shell):
     """Given a workload, it runs that and shows its capture. It returns why, if the workload could not start."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(key.key, key.action, priority=True) for key in KEYS),
-        *(Binding(key, action, priority=True) for key, action in _OTHER_KEYS.items()),
-        Binding("ctrl+c,ctrl+q", "leave", priority=True),
+        *(bind(key.key, key.action) for key in KEYS),
+        *(bind(key, action) for key, action in _OTHER_KEYS.items()),
+        bind("ctrl+c,ctrl+q", "leave"),
     ]
 
     def __init__(self, source: Source, workload: "tuple[list[str], RunOptions] | None" = None) -> None:
@@ -76,7 +76,8 @@ class Explorer(Shell):
             return True
 
     def press(self, key: str) -> None:
-        self.simulate_key(_KEY_NAMES.get(key, key))
+        """A key as a hint spells it. A binding knows Textual's name for each character."""
+        self.simulate_key(next(iter(Binding.make_bindings([(_KEY_NAMES.get(key, key), "")]))).key)
 
     def run_failed(self, reason: str) -> None:
         if isinstance(self.source, Recorded):

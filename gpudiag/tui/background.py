@@ -11,6 +11,7 @@ from gpudiag.errors import GpudiagError
 
 Result = TypeVar("Result")
 _SECONDS_BETWEEN_REPORTS = 0.15
+_SECONDS_FOR_A_QUICK_JOB = 0.004  # waiting this long puts most results in the same frame as their key
 
 
 class AbandonedError(Exception):
@@ -78,6 +79,7 @@ class Background:
 
         self._thread = threading.Thread(target=run, daemon=True)
         self._thread.start()
+        self._thread.join(_SECONDS_FOR_A_QUICK_JOB)
 
     def cancel(self) -> None:
         if self._job:

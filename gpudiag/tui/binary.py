@@ -14,6 +14,7 @@ from gpudiag.capture.allocations import Allocations
 from gpudiag.capture.events import KernelSymbol
 from gpudiag.codeobject import containers
 from gpudiag.codeobject.arguments import decode_arguments
+from gpudiag.codeobject.blob import Blob
 from gpudiag.codeobject.code_object import CodeObject, Kernel
 from gpudiag.codeobject.ir import IrModule, embedded_modules
 from gpudiag.codeobject.ir_search import IrFinder
@@ -116,12 +117,15 @@ class Binary(Source):
 
     def ir(self, subject: Subject) -> list[tuple[str, str]]:
         code = self._kernels[subject.row][0]
-        modules = [code] if isinstance(code, IrModule) else embedded_modules(code) or self._finder.modules(code)
+        modules = [code] if isinstance(code, IrModule) else embedded_modules(code) or self._beside(code)
         return [(Path(module.origin).name, printable_lines(module.text)) for module in modules]
 
     @cached_property
     def _finder(self) -> IrFinder:
         return IrFinder(os.environ, [self.path if self.path.is_dir() else self.path.parent])
+
+    def _beside(self, code: CodeObject) -> list[IrModule]:
+        return [IrModule(Blob(path.read_bytes(), path.name)) for path in self._finder.files(code)]
 
     def _add(self, found: containers.Found) -> None:
         if isinstance(found, GpudiagError):

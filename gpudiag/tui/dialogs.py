@@ -16,6 +16,7 @@ from gpudiag.tui.ink import Line
 from gpudiag.tui.widgets import Hint, KeyBar, Lines, Panel
 
 _WIDEST = 110
+_SECONDS_TO_SEE = 0.3  # so that typing "by_value" in the wrong place does not agree to a bisection
 _FRAME = 3  # the border's two lines, and the keys
 
 
@@ -40,7 +41,8 @@ class Sheet(ModalScreen[str]):
     ) -> None:
         super().__init__()
         self._draw, self._choices = draw, list(choices)
-        self._closers = ["n"] if choices else ["enter", *closers]
+        self.seen = False
+        self._closers = ["n"] if choices else closers
         self.lines = Lines(on_width=self._fill)
         hints = [*choices, Hint("n", "no")] if choices else [Hint("esc", "close")]
         self._keys = KeyBar(lambda: hints + [Hint("↓", "more")] * (not self.lines.at_end), "choices")
@@ -51,10 +53,11 @@ class Sheet(ModalScreen[str]):
         yield self._box
 
     def on_mount(self) -> None:
+        self.set_timer(_SECONDS_TO_SEE, lambda: setattr(self, "seen", True))
         self.watch(self.lines, "scroll_y", self._keys.redraw)
 
     def on_key(self, event: events.Key) -> None:
-        chosen = event.key in [choice.key for choice in self._choices]
+        chosen = self.seen and event.key in [choice.key for choice in self._choices]
         if chosen or event.key in self._closers:
             event.stop()
             self.dismiss(event.key if chosen else "")

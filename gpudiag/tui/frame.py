@@ -13,7 +13,7 @@ from gpudiag.tui.widgets import Hint
 if TYPE_CHECKING:
     from gpudiag.tui.app import Explorer
 
-LEAST_LIST = 5
+_LEAST_LIST, _GOOD_LIST = 3, 5
 _ROWS_BESIDES_THE_LIST = 12  # the bars, the list's heading, and the arguments and limits of a small kernel
 _LEAST_SOURCE = 4
 
@@ -26,9 +26,17 @@ def tabs(app: "Explorer") -> list[Hint]:
 def banner(app: "Explorer", width: int) -> list[Line]:
     """On a small terminal, the other views get all but one of its lines."""
     height = app.size.height
-    left = height - _ROWS_BESIDES_THE_LIST - min(len(app.source), LEAST_LIST)
+    left = height - _ROWS_BESIDES_THE_LIST - min(len(app.source), _GOOD_LIST)
     most = max(min(left, max(height // 3, 11)), 3) if len(app.source) else height * 2 // 3
     return app.source.banner(width, most if app.tall or not app.view else 1) + [[]] * app.tall
+
+
+def list_height(app: "Explorer") -> int:
+    """Over the launch, on a narrow terminal. A kernel with many arguments takes some of the list's rows."""
+    body = app.size.height - 2 - len(banner(app, app.size.width - 2))
+    needed = launches.least_height(app.subject) if app.subject else 0
+    rows = max(min(body - needed - 1, max(body * 2 // 5, _GOOD_LIST)), _LEAST_LIST)
+    return 1 + (rows if app.source.running else min(rows, len(app.source)))
 
 
 def status(app: "Explorer", width: int) -> list[Line]:

@@ -37,6 +37,11 @@ def overview(subject: Subject, width: int, height: int) -> list[Line]:
     return [line for block in blocks for line in block + gap]
 
 
+def least_height(subject: Subject) -> int:
+    """What `overview` needs to show every argument."""
+    return len(argument_rows(subject.launch)) + -(-len(subject.launch.limits) // 2) + 2
+
+
 def no_arguments(subject: Subject) -> str:
     described = subject.kernel and not any(not slot.hidden for slot in subject.kernel.slots)
     return "The kernel takes no arguments." if described else "No arguments are known."

@@ -66,7 +66,7 @@ class Listing(Part):
             return ""
         count = counted(len(self.source), *self.source.noun)
         count = count if self._selection is None else f"{len(self._selection):,} of {count}"
-        kernels = f"{counted(len(self._tallies), 'name')} in " * grouped
+        kernels = f"{counted(len(self._tallies), 'group')} of " * grouped
         return " · ".join(filter(None, [kernels + count, drill_text, text and f"filter: {text}"]))
 
     def narrow(self, narrowing: Narrowing) -> None:
@@ -199,7 +199,9 @@ class Listing(Part):
         line = [(f"{tally.states.total():>10,}  ", ""), (fit(kernel_label(tally.symbol, room), room) + "  ", "")]
         if role:
             line += [(f"{STATES[role][0]} {role}  ", STATES[role][1])]
-        for name, count in sorted(tally.states.items(), key=lambda item: (item[0] == "finished", item[0])):
+        for name, count in sorted(tally.states.items()):
+            if name == "finished" and len(tally.states) > 1:
+                continue
             state = name.replace("in-flight", "in flight")
             line.append((f"{count:,} {state}  ", STATES[state][1]) if state in STATES else (f"{name}  ", "dim"))
         return fit_line(line, self.lines.room)

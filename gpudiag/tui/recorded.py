@@ -9,9 +9,11 @@ from gpudiag.analyzers.diagnosis import diagnose
 from gpudiag.analyzers.ledger import Ledger
 from gpudiag.analyzers.query import Query
 from gpudiag.analyzers.verdict import Verdict
+from gpudiag.analyzers.wording import duration
 from gpudiag.bisect.history import HISTORY_FILE
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import Triple
+from gpudiag.capture.progress import STALL_NANOSECONDS, stall_of
 from gpudiag.text import counted
 from gpudiag.tui.ink import Line, cut, fit, labelled, two_sided
 from gpudiag.tui.keys import TABS
@@ -63,10 +65,12 @@ class Recorded(Source):
             return verdict_banner(self.verdict, width, most_lines)
         count = sum(process.header.dispatches for process in self.capture.processes)
         command = cut(shlex.join(self.capture.run.command), width)
+        stall = max(map(stall_of, self.capture.processes), default=0)
+        stuck = [f"The GPU has made no progress for {duration(stall)}; X ends the run and gives the verdict."]
         return [
             two_sided([("running  ", "warn bold"), (command, "bold")], [(counted(count, *self.noun), "")], width),
-            *labelled("so far", ["No GPU error."], width),
-        ]
+            *labelled("so far", stuck if stall >= STALL_NANOSECONDS else ["No GPU error."], width),
+        ][:most_lines]
 
     def heading(self, width: int) -> Line:
         cells = self._cells(width, "rank" if self._ranked else "pid", "#", "grid", "group", "queue")

@@ -33,12 +33,10 @@ class Shell(App[str]):
     CSS = """
     #tabs, #footer, #subject { height: 1; }
     #banner, #status { height: auto; }
-    #body, #overview { height: 1fr; }
-    Listing { height: 2fr; }
-    #detail { height: 3fr; }
+    #body, #detail, #overview { height: 1fr; }
     #body.wide { layout: horizontal; }
-    .wide Listing { width: 45%; height: 1fr; }
-    .wide #detail { width: 1fr; height: 1fr; }
+    .wide Listing { width: 45%; }
+    .wide #detail { width: 1fr; }
     """
 
     def __init__(self, source: Source) -> None:
@@ -197,8 +195,7 @@ class Shell(App[str]):
         view, rows = self.view, len(self.source)
         self._body.set_class(self.wide, "wide")
         self.listing.display = bool(rows) and (not view or (self.wide and view.beside_list))
-        self.listing.styles.max_height = None if self.wide or self.source.running else rows + 1
-        self.listing.styles.min_height = min(rows, frame.LEAST_LIST) + 1
+        self.listing.styles.height = "1fr" if self.wide else frame.list_height(cast("Explorer", self))
         self._title.display = bool(rows) and (view.about_subject if view else self.wide)
         self.overview.display = not view
         for other in self.views.values():

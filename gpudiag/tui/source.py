@@ -85,6 +85,6 @@ class Source:
 def kernel_label(symbol: str, width: int) -> str:
     """Namespaces go before the name itself is cut."""
     name = short_name(demangle(symbol), width) or "unknown kernel"
-    while len(name) > width and "::" in name.partition("<")[0].removeprefix("…::"):
-        name = "…::" + name.removeprefix("…::").partition("::")[2]
+    while len(name) > width and "::" in name.partition("<")[0]:
+        name = name.partition("::")[2]
     return cut(name, width)

@@ -28,10 +28,12 @@ def _first(lines: list[Line], count: int, width: int) -> list[Line]:
 
 
 def verdict_page(verdict: Verdict, width: int) -> list[Line]:
-    lines = _top(verdict, width)[:1]
+    lines = [_title(verdict)]
     lines += labelled("process", [sections.whereabouts(verdict)], width)
     if verdict.kernel:
         lines += labelled("kernel", [verdict.kernel, sections.standing(verdict)], width)
+    elif verdict.failed:
+        lines[0].append((f"  {verdict.confidence}", "dim"))
     for section in sections.findings(verdict):
         lines += labelled(section.label, section.lines, width)
     for index, line in enumerate(argument_table(verdict.dispatch, width - LABEL_WIDTH) if verdict.dispatch else []):
@@ -41,9 +43,13 @@ def verdict_page(verdict: Verdict, width: int) -> list[Line]:
     return lines + _next_step(verdict, width)
 
 
-def _top(verdict: Verdict, width: int) -> list[Line]:
+def _title(verdict: Verdict) -> Line:
     tone = "bad" if verdict.failed else "good" if verdict.kind == "none" else "warn"
-    title = [(sections.TITLES[verdict.kind] + "  ", f"{tone} bold"), (sections.headline(verdict), "bold")]
+    return [(sections.TITLES[verdict.kind] + "  ", f"{tone} bold"), (sections.headline(verdict), "bold")]
+
+
+def _top(verdict: Verdict, width: int) -> list[Line]:
+    title = _title(verdict)
     where = sections.whereabouts(verdict).split(" · ") + [verdict.confidence] * (verdict.failed and not verdict.kernel)
     while len(where) > 1 and width_of(title) + len(" · ".join(where)) >= width:
         where.pop(0)

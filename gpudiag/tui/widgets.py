@@ -21,6 +21,11 @@ _CONTEXT = 2  # lines kept in view beyond the cursor
 _SIDE_STEP = 16
 
 
+def bind(keys: str, action: str) -> Binding:
+    """With priority, keys that come in a burst act in the order in which they were typed."""
+    return Binding(keys, action, priority=True)
+
+
 class Part(Widget):
     ALLOW_SELECT = False
 
@@ -100,17 +105,17 @@ class Lines(ScrollView, Part, can_focus=True, inherit_bindings=False):
 
     DEFAULT_CSS = "Lines { overflow-x: hidden; scrollbar-gutter: stable; scrollbar-size-vertical: 1; height: 1fr; }"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "step(1)"),
-        Binding("up,k", "step(-1)"),
-        Binding("pagedown,ctrl+f", "page(1)"),
-        Binding("pageup,ctrl+b", "page(-1)"),
-        Binding("ctrl+d", "page(0.5)"),
-        Binding("ctrl+u", "page(-0.5)"),
-        Binding("home,g", "edge(0)"),
-        Binding("end,G", "edge(1)"),
-        Binding("right,l", "side(1)"),
-        Binding("left,h", "side(-1)"),
-        Binding("enter", "choose"),
+        bind("down,j", "step(1)"),
+        bind("up,k", "step(-1)"),
+        bind("pagedown,ctrl+f", "page(1)"),
+        bind("pageup,ctrl+b", "page(-1)"),
+        bind("ctrl+d", "page(0.5)"),
+        bind("ctrl+u", "page(-0.5)"),
+        bind("home,g", "edge(0)"),
+        bind("end,G", "edge(1)"),
+        bind("right,l", "side(1)"),
+        bind("left,h", "side(-1)"),
+        bind("enter", "choose"),
     ]
 
     def __init__(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from gpudiag.analyzers.verdict import PlacedArgument
 from gpudiag.codeobject.names import short_name
@@ -13,7 +13,7 @@ from gpudiag.tui.ink import Line, fit, message, rule, width_of
 from gpudiag.tui.launches import no_arguments, place_tones
 from gpudiag.tui.source import Source, Subject
 from gpudiag.tui.views.base import Fill, View
-from gpudiag.tui.widgets import Hint
+from gpudiag.tui.widgets import Hint, bind
 
 _OPEN_UP_TO = 16  # fields; anything larger starts folded
 _BYTES_IN_A_LINE = 16
@@ -28,9 +28,9 @@ class Node(NamedTuple):
 
 class ArgumentsView(View):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("full_stop", "toggle_hidden"),
-        Binding("x", "toggle_bytes"),
-        Binding("space", "fold"),
+        bind("full_stop", "toggle_hidden"),
+        bind("x", "toggle_bytes"),
+        bind("space", "fold"),
     ]
     beside_list = True
     hints = (Hint("enter", "open/follow"), Hint(".", "hidden"), Hint("x", "bytes"), Hint("c", "compare"))

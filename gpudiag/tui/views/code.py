@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from gpudiag.codeobject.ir_search import HOW_TO_MAKE_IR
 from gpudiag.errors import GpudiagError
@@ -16,7 +16,7 @@ from gpudiag.tui.ink import Drawn, Line, Page, highlighted, message, rule
 from gpudiag.tui.source import Source, Subject
 from gpudiag.tui.views.base import Fill, View
 from gpudiag.tui.views.source_text import excerpt
-from gpudiag.tui.widgets import Hint, Panel
+from gpudiag.tui.widgets import Hint, Panel, bind
 
 _INSTRUCTION = re.compile(r" {4}(.*?) *// 0x([0-9a-f]+)")
 _PLACE = re.compile(r"; (.+:\d+|no source line)(?:  .*)?$")
@@ -105,7 +105,7 @@ class IsaView(CodeView):
 def _isa_line(text: str, faulting: int | None) -> Line:
     if found := _INSTRUCTION.match(text):
         if int(found[2], 16) == faulting:
-            return [(f"{found[2]:>6} ✗ {found[1]}", "bad bold"), ("  ◀ faults here", "bad")]
+            return [(f"{found[2]:>6} ✗ {found[1]}", "bad bold"), ("  ◀ fault", "bad")]
         return [(f"{found[2]:>6}   ", "dim"), *highlighted(found[1], _ISA_SYNTAX)]
     if found := _PLACE.match(text):
         return [(f"{'':9}; {PurePath(found[1]).name}", "dim")]
@@ -113,7 +113,7 @@ def _isa_line(text: str, faulting: int | None) -> Line:
 
 
 class IrView(CodeView):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "next_stage")]
+    BINDINGS: ClassVar[list[BindingType]] = [bind("space", "next_stage")]
     hints = (Hint("space", "next stage"),)
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from gpudiag.analyzers.evidence import Evidence
 from gpudiag.analyzers.memory_map import MemoryMap, memory_map
@@ -18,7 +18,7 @@ from gpudiag.tui.background import Background, Job
 from gpudiag.tui.ink import Drawn, Line, Page, cut, rule, two_sided
 from gpudiag.tui.source import Source, Subject
 from gpudiag.tui.views.base import Fill, View
-from gpudiag.tui.widgets import Hint, Panel
+from gpudiag.tui.widgets import Hint, Panel, bind
 
 Row = Allocation | range  # a range is the fault
 _KINDS = {kind.value: kind.name.lower() for kind in AllocationKind}
@@ -30,8 +30,8 @@ _MOST_ZOOM = 24
 class MemoryView(View):
     DEFAULT_CSS = "MemoryView > .map { height: 8; } MemoryView > .origin { height: 3; }"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("plus,equals_sign", "zoom(1)"),
-        Binding("minus", "zoom(-1)"),
+        bind("plus,equals_sign", "zoom(1)"),
+        bind("minus", "zoom(-1)"),
     ]
     hints = (Hint("enter", "its dispatches"), Hint("+", "zoom in"), Hint("-", "out"))
 
