@@ -77,7 +77,10 @@ class AqlQueue:
 
     def is_awaited(self, index: int) -> bool:
         """Whether anyone can tell when that packet is done."""
-        return bool(self._heap.u64[self._offset(index) // 8 + 7])
+        return bool(self._completion_signal(index))
+
+    def _completion_signal(self, index: int) -> int:
+        return self._heap.u64[self._offset(index) // 8 + 7]
 
     def is_valid(self, index: int) -> bool:
         return self._heap.bytes[self._offset(index)] != INVALID
@@ -126,6 +129,13 @@ class AqlQueue:
 
     def _drain(self) -> bool:
         """After a fault nothing completes. Until a late one is reported, the queue still seems to move."""
+        if self.device.fault_is_ignored and self.is_valid(self.index):
+            self.device.dropped_work = True
+            signal, self._in_hand = self._completion_signal(self.index), None
+            self._retire()
+            if signal:
+                self.device.complete(signal, gpu_clock())
+            return True
         moves = self.device.settings.late_faults and not self._in_hand and not self.is_awaited(self.index)
         if moves and self.is_dispatch(self.index):
             self._retire()

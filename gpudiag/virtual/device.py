@@ -11,6 +11,7 @@ from gpudiag.virtual.memory import AddressSpace, PageFault
 from gpudiag.virtual.settings import VirtualSettings
 
 _LATE_FAULT_SECONDS = 0.05
+_UNREAD_FAULT_SECONDS = 1.0
 # 64-bit words of amd_signal_t.
 _VALUE, _MAILBOX, _EVENT_ID, _START, _END = 1, 2, 3, 4, 5
 
@@ -43,7 +44,8 @@ class Device:
         self.events = events
         self.doorbell_offset, self.doorbells = memory.heap.new_doorbells()
         self.fault: PageFault | None = None
-        self._fault_due = math.inf
+        self.dropped_work = False
+        self._fault_due = self._fault_reported = math.inf
 
     def signal_value(self, signal: int) -> int:
         return self.memory.heap.u64[self.memory.heap_offset(signal) // 8 + _VALUE]
@@ -71,7 +73,12 @@ class Device:
             self.fault = fault
             self._fault_due = time.monotonic() + _LATE_FAULT_SECONDS * self.settings.late_faults
 
+    @property
+    def fault_is_ignored(self) -> bool:
+        """ROCr 5.2's event thread spins on a signal that has another waiter, and hears of no fault until it fires."""
+        return self.events.fault_unread and time.monotonic() - self._fault_reported > _UNREAD_FAULT_SECONDS
+
     def deliver_fault(self, now: float) -> None:
         if self.fault and now >= self._fault_due:
-            self._fault_due = math.inf
+            self._fault_due, self._fault_reported = math.inf, now
             self.events.report_fault(self.fault, FIRST_GPU_ID + self.number)

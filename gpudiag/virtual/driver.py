@@ -29,7 +29,7 @@ from gpudiag.virtual.settings import VirtualSettings
 if TYPE_CHECKING:
     from gpudiag.virtual.execution import Executor
 
-_ATTACH, _OPEN_DEVICE = 0, 1
+_ATTACH, _OPEN_DEVICE, _LEAVE = 0, 1, 2
 _MESSAGE_BYTES = 8 + (1 << 14)
 # A doorbell is a store to memory, which wakes nobody: it is polled, less often the longer the GPU has been idle.
 _SHORTEST_NAP, _LONGEST_NAP = 50e-6, 0.02
@@ -112,6 +112,8 @@ class Driver:
             reply(0)
         elif request == _ATTACH or pid not in self._processes:
             reply(errno.EBADF, message[8:])
+        elif request == _LEAVE:
+            reply(errno.EAGAIN if self._processes[pid].dropped_work else 0)
         elif request == _OPEN_DEVICE:
             reply(0, b"", self._machine.heap.fd)
         else:
@@ -135,7 +137,10 @@ class Driver:
     def _disconnect(self, connection: socket.socket, pid: int) -> None:
         if self._lifelines.get(pid) is connection:
             del self._lifelines[pid]
-            self._processes.pop(pid).close()
+            process = self._processes.pop(pid)
+            if process.dropped_work and process.events.fault_unread:
+                print(f"process {pid} ended before its runtime had read of a GPU memory fault", flush=True)
+            process.close()
         self._poll.unregister(connection)
         del self._connections[connection.fileno()]
         connection.close()

@@ -56,6 +56,7 @@ class Events:
         self._other_ids = itertools.count(1 << 31)
         self._waits: list[Wait] = []
         self.next_deadline = math.inf
+        self.fault_unread = False
 
     def create(self, kind: int, auto_reset: bool) -> int:
         if kind == SIGNAL and not self._free_slots:
@@ -94,6 +95,7 @@ class Events:
         for event_id, event in self._events.items():
             if event.kind == MEMORY_FAULT:
                 event.fault = _FAULT.pack(not fault.read_only, fault.read_only, 0, 0, page, gpu_id, 0)
+                self.fault_unread = True
                 self.set(event_id)
 
     def wait(self, records: int, count: int, for_all: bool, milliseconds: int, reply: Callable[[int], None]) -> None:
@@ -126,6 +128,7 @@ class Events:
         for number, event in enumerate(wait.events):
             data = event.age.to_bytes(8, "little") if event in wait.aged else event.fault
             if data and result == _COMPLETE and event in wait.fired:
+                self.fault_unread &= not event.fault
                 with contextlib.suppress(OSError):  # the process is dying
                     os.pwrite(self._process_memory, data, wait.records + number * _WAIT_RECORD.size)
         wait.reply(result)

@@ -60,6 +60,10 @@ class Process:
         self._takes_exceptions = False
         self.abandoned = False
 
+    @property
+    def dropped_work(self) -> bool:
+        return any(device.dropped_work for device in self._devices.values())
+
     def close(self) -> None:
         for handle in list(self._regions):
             self._free(handle)

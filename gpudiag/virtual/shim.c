@@ -31,7 +31,7 @@
 #define EXPORT __attribute__((visibility("default")))
 #define NEXT(name) ({ static __typeof__(&name) next; next ? next : (next = dlsym(RTLD_NEXT, #name)); })
 
-enum { ATTACH, OPEN_DEVICE, CHANGE_MAPPING = 0xff };  // requests that are not ioctls
+enum { ATTACH, OPEN_DEVICE, LEAVE, CHANGE_MAPPING = 0xff };  // requests that are not ioctls
 enum { ALLOCATE = 0x16, DESCRIBE_DMA_BUFFER = 0x1c, IMPORT_DMA_BUFFER = 0x1d, EXPORT_DMA_BUFFER = 0x24 };
 enum { GPUDIAG_FAILED = 125, PAGE = 4096, FENCED_ALLOCATIONS = 4096 };
 
@@ -165,6 +165,12 @@ static bool enabled(void) {
 }
 
 __attribute__((constructor)) static void read_environment_early(void) { enabled(); }
+
+// Refused when work was dropped to make the runtime notice a fault: it must get the time to report it.
+__attribute__((destructor)) static void ask_to_leave(void) {
+    int none = -1;
+    if (lifeline.inode && ask_driver(LEAVE, NULL, 0, &none) && errno == EAGAIN) sleep(3);
+}
 
 // What follows `prefix` in `path`, or NULL. Sanitizers open files before libc's string functions are usable.
 static const char *after(const char *path, const char *prefix) {

@@ -31,6 +31,7 @@ ERRORS = {
     "stops 0": "HSA_STATUS_ERROR_EXCEPTION",
     "stops 1": "HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION",
     "stores_at 1000000000": "Memory access fault by GPU node-1",
+    "faults_on_a_blocking_stream": "Memory access fault by GPU node-1",
     "stores_at 100000000000000000": "HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION",
 }
 RUNTIMES = ["6.3.3", pytest.param(DEBIAN, marks=slow)]

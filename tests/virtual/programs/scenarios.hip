@@ -261,6 +261,14 @@ SCENARIO(stores_at) {
     print_sum(buffers[1], 1024);
 }
 
+SCENARIO(faults_on_a_blocking_stream) {
+    hipStream_t stream;
+    int* data = zeros(64);
+    CHECK(hipStreamCreate(&stream));
+    store<<<1, 64, 0, stream>>>(data, 1 << 30);
+    CHECK(hipDeviceSynchronize());
+}
+
 SCENARIO(walks_to_end) {
     int *data = zeros(1024), *next = zeros(1024);
     puts(next == data + 1024 ? "adjacent" : "apart");
