@@ -1,8 +1,10 @@
 """A failed assertion in a kernel: the trap is in the records, and its text in the output."""
 
 from gpudiag.analyzers.evidence import Evidence
-from gpudiag.analyzers.suspects import Suspect, blame, in_flight_on, proof_step
+from gpudiag.analyzers.suspects import Suspect, blame, in_flight_on, proof_step, twins_note
+from gpudiag.analyzers.traps import able_to_trap
 from gpudiag.analyzers.verdict import Verdict
+from gpudiag.analyzers.wording import without_types
 from gpudiag.capture.events import GpuError
 from gpudiag.capture.records import Dispatch
 from gpudiag.codeobject.names import demangle
@@ -20,11 +22,13 @@ def with_assertion(evidence: Evidence, error: GpuError, verdict: Verdict) -> Ver
         return verdict
     running = in_flight_on(evidence, error, queue=getattr(error, "queue", 0))
     holders = [Suspect(d, "holds the assertion") for d in running if _holds(evidence, d, assertion.function)]
-    best = holders or [Suspect(dispatch, "in flight") for dispatch in running]
+    best = holders or able_to_trap(evidence, running) or [Suspect(dispatch, "in flight") for dispatch in running]
     if verdict.confidence == "proved" and verdict.dispatch:
         blamed = {"dispatch": verdict.dispatch, "confidence": "proved"}
     else:
         blamed = blame(evidence, error, best, proved=len(holders) == 1)
+    # Which instance of a template it was shows only here.
+    place = [f"It is in {assertion.function}."] * (bool(assertion.function) and not (holders and "dispatch" in blamed))
     advice = "Check the arguments, and the data behind them, against the assertion."
     return evidence.verdict(
         evidence.process.gpu_of(running[0]) if running else None,
@@ -35,16 +39,11 @@ def with_assertion(evidence: Evidence, error: GpuError, verdict: Verdict) -> Ver
         source=assertion.source or None,
         summary=f"A kernel's assertion failed: {assertion.text}",
         next_step=advice if blamed["confidence"] == "proved" else proof_step(evidence, best),
-        evidence=[f"It is in {assertion.function}."] if assertion.function and not holders else [],
+        evidence=place + twins_note(best, blamed),
         **blamed,
     )
 
 
 def _holds(evidence: Evidence, dispatch: Dispatch, function: str) -> bool:
     """The message names the enclosing function, spelled as the compiler likes and not as the demangler does."""
-    return _bare_name(function) == _bare_name(demangle(evidence.symbol(dispatch.kernel).name)) != ""
-
-
-def _bare_name(signature: str) -> str:
-    name = signature.replace("(anonymous namespace)::", "").partition("(")[0].partition("<")[0]
-    return name.rpartition(" ")[2].rpartition("::")[2]
+    return without_types(function) == without_types(demangle(evidence.symbol(dispatch.kernel).name)) != ""

@@ -1,5 +1,6 @@
 """From a capture to its one verdict."""
 
+import shlex
 from collections import defaultdict
 
 from gpudiag.analyzers.caveats import process_caveats, run_caveats
@@ -10,7 +11,7 @@ from gpudiag.analyzers.no_failure import explain_cut_short, explain_no_failure, 
 from gpudiag.analyzers.output import verdict_from_output
 from gpudiag.analyzers.ruled_out import ruled_out
 from gpudiag.analyzers.verdict import Verdict
-from gpudiag.analyzers.wording import name_failure, name_process
+from gpudiag.analyzers.wording import is_runtimes_own, name_failure, name_process
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import FailedCall
 from gpudiag.capture.manifest import KEPT_VERDICT_FILE
@@ -59,15 +60,25 @@ def _diagnose(capture: Capture) -> Verdict:
         return explain_cut_short(recorded[0], capture.run.cut_short)
     verdicts = [(evidence, diagnose_process(evidence)) for evidence in recorded]
     if failed := [(evidence, verdict) for evidence, verdict in verdicts if verdict.failed]:
-        # Peers wait for a rank that has failed, so their hangs may seem to start before it.
-        failed.sort(key=lambda pair: (pair[1].kind == "hang", pair[0].process.wall_time(pair[1].time)))
-        (evidence, first), others = failed[0], [verdict for _, verdict in failed[1:]]
-        first.echoes += _folded(first, others)
-        return (first.kind == "host-crash" and verdict_from_output(evidence)) or _with_wave_dump(capture, first)
+        # A call that its process outlived ended nothing. Peers wait for a failed rank, and so may hang first.
+        failed.sort(
+            key=lambda pair: (_outlived(*pair), pair[1].kind == "hang", pair[0].process.wall_time(pair[1].time))
+        )
+        (evidence, first), others = failed[0], failed[1:]
+        first.echoes += _folded(first, [other for one, other in others if not _outlived(one, other)])
+        first.notes += _folded(first, [other for one, other in others if _outlived(one, other)])
+        return (first.status == "SIGABRT" and verdict_from_output(evidence)) or _with_wave_dump(capture, first)
     evidence, own = max(verdicts, key=lambda pair: pair[0].process.header.dispatches)
     verdict = verdict_from_output(evidence) or explain_no_failure(evidence, [e.process for e in recorded])
     verdict.notes = own.notes
     return verdict
+
+
+def _outlived(evidence: Evidence, verdict: Verdict) -> bool:
+    dispatches = evidence.process.dispatches
+    of_a_call = bool(verdict.call or (verdict.dispatch and verdict.dispatch.number is None))
+    went_on = evidence.ended_well or (len(dispatches) > 0 and dispatches[-1].time > verdict.time)
+    return of_a_call and went_on and not verdict.echoes
 
 
 def _was_recorded(process: Process) -> bool:
@@ -83,6 +94,10 @@ def _completed(evidence: Evidence, verdict: Verdict) -> Verdict:
         told = [verdict.summary.lower(), *map(str.lower, verdict.evidence)]
         untold = [g for g in launch.limits if g.broken and not any(g.text.lower() in text for text in told)]
         verdict.evidence += [f"Also, {gauge.text}." for gauge in untold]
+        if dispatch and not verdict.stack and "--serialize" not in verdict.next_step:
+            verdict.notes.append(f"To see where it was launched, add --stacks {shlex.quote(launch.selector)}.")
+    if verdict.dispatch and is_runtimes_own(verdict.dispatch.symbol):
+        verdict.evidence.append("This is HIP's own kernel for hipMemset or hipMemcpy: check that call's arguments.")
     pools = pool_note(evidence) if verdict.kind in ("memory-fault", "out-of-memory") else []
     verdict.notes = list(dict.fromkeys(verdict.notes + pools + process_caveats(evidence)))
     return verdict
@@ -94,6 +109,7 @@ def _folded(first: Verdict, others: list[Verdict]) -> list[str]:
         groups[other.signature].append(other)
     lines = []
     for signature, alike in list(groups.items())[:_MOST_ECHOES]:
+        alike.sort(key=lambda verdict: (verdict.process and verdict.process.rank) or 0)
         names = [name_process(verdict.process) for verdict in alike]
         names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
         what = "the same failure" if signature == first.signature else name_failure(alike[0])

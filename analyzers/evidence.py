@@ -29,6 +29,7 @@ class Evidence:
         self.process = process
         self.capture = capture
         self.run = capture.run if capture else Run()
+        self._declarations: dict[int, list[tuple[str, str]]] = {}
 
     @property
     def output(self) -> str:
@@ -71,6 +72,12 @@ class Evidence:
         """` by main at app.cpp:12`, or nothing."""
         return "".join(f" by {describe_frame(frame)}" for frame in telling_frames(self.frames(stack_id), 1))
 
+    def call_site(self, stack_id: int) -> list[object]:
+        """Equal for calls from one place. By line where there is one, since a compiler may copy a call."""
+        stack = self.process.stacks.get(stack_id)
+        returns = [offset for _, offset, _ in stack.native] if stack else []
+        return [frame.source or returns[index] for index, frame in enumerate(self.frames(stack_id)) if frame.own]
+
     def state(self, dispatch: Dispatch, at: Failure | None = None) -> DispatchState:
         if dispatch.has(DispatchFlag.SKIPPED):
             return "skipped"
@@ -97,6 +104,7 @@ class Evidence:
             refused.workgroup,
             refused.dynamic_lds + (kernel.lds_bytes if kernel else self.symbol(refused.kernel).lds),
             kernel.scratch_bytes if kernel else 0,
+            refused.max_dynamic_lds,
         )
         gpu = self.process.gpu_numbered(refused.gpu)
         launch = self._launch(refused.kernel, request, gpu, self.refused_kernarg(refused), call.time)
@@ -114,10 +122,13 @@ class Evidence:
             kernarg = kernarg.ljust(offset, b"\0") + window[:size]
         return kernarg
 
+    def kernel_glob(self, kernel_id: int) -> str:
+        """A wildcard stands in for each character that the selector grammar would read as its own."""
+        return re.sub(r"[^A-Za-z0-9_.$]", "?", self.symbol(kernel_id).name)
+
     def selector(self, dispatch: Dispatch) -> str:
-        name, rank = self.symbol(dispatch.kernel).name, self.process.identity.rank
-        # A wildcard stands in for each character that the selector grammar would read as its own.
-        term = f"{re.sub(r'[^A-Za-z0-9_.$]', '?', name)}#{dispatch.ordinal}" if name else f"#{dispatch.number}"
+        name, rank = self.kernel_glob(dispatch.kernel), self.process.identity.rank
+        term = f"{name}#{dispatch.ordinal}" if name else f"#{dispatch.number}"
         return term if rank is None else f"rank={rank}:{term}"
 
     def arguments(self, kernel_id: int, kernarg: bytes, time: int) -> list[PlacedArgument]:
@@ -126,7 +137,7 @@ class Evidence:
             decoded = decode_arguments(code_object, kernel, kernarg)
         else:
             whole = [(0, len(kernarg))] if kernarg else []
-            decoded = decode_by_signature(symbol.name, symbol.parameters or whole, kernarg)
+            decoded = decode_by_signature(symbol.name, symbol.parameters or whole, kernarg, self._declared(symbol))
         return place_arguments(decoded, self.process.allocations, time)
 
     def verdict(self, gpu: Gpu | None = None, **fields: Any) -> Verdict:
@@ -146,6 +157,14 @@ class Evidence:
             verdict.kernel = verdict.dispatch.kernel or None
             verdict.stack = verdict.stack or self.frames(verdict.dispatch.stack_id)
         return verdict
+
+    def _declared(self, symbol: KernelSymbol) -> list[tuple[str, str]]:
+        """The names and types that Triton gave the parameters of a CUDA kernel."""
+        if symbol.id not in self._declarations and self.capture and symbol.parameters:
+            from gpudiag.capture.ir import cubin_ir_files, declared_in
+
+            self._declarations[symbol.id] = declared_in(cubin_ir_files(self.capture, symbol))
+        return self._declarations.get(symbol.id, [])
 
     def _launch(self, kernel_id: int, request: Request, gpu: Gpu | None, kernarg: bytes, time: int) -> Launch:
         symbol, kernel = self.symbol(kernel_id), self.kernel(kernel_id)

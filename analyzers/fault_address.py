@@ -50,9 +50,10 @@ def match_pointer(evidence: Evidence, fault: MemoryFault, pointer: int, launched
     if pointer >= touched.stop or distance >= _NEAR:
         return None
     if pointer < PAGE_SIZE:
-        what = "the kernel went through {}, which is " + (f"{pointer:#x}, next to null" if pointer else "null")
+        value = f"{pointer:#x}, next to null" if pointer else "null"
+        what = f"the fault lies {f'{byte_size(distance)} after' if distance else 'at'} {{}}, which is {value}"
         return Match(Relation.NULL, distance, what, "Find why {} was never set; check its allocation's status.")
-    what = "{} is not in recorded memory, so it is most likely ordinary host memory, which the GPU cannot reach"
+    what = "{} is not in recorded memory, so it is ordinary host memory, which the GPU cannot reach, or was never set"
     relation = Relation.NEAR if distance >= _WRAP_SLACK else Relation.INSIDE
     return Match(relation, distance, what, "Give {} device or pinned memory, and copy the data there.")
 
@@ -60,6 +61,21 @@ def match_pointer(evidence: Evidence, fault: MemoryFault, pointer: int, launched
 def describe_free(evidence: Evidence, allocation: Allocation, time: int) -> str:
     when = f"{duration(max(time - allocation.freed_time, 0))} before the fault"
     return f"Allocation {allocation.number} was freed {when}{evidence.origin(allocation.freed_stack)}."
+
+
+def surroundings(evidence: Evidence, fault: MemoryFault) -> tuple[Allocation, str] | None:
+    """What the address itself lies in or beside, whatever the arguments say."""
+    touched, allocations = fault_range(fault), evidence.process.allocations
+    around = list(allocations.overlapping(touched.start - PAGE_SIZE, touched.stop + 1))
+    there = [a for a in around if a.time <= fault.time and a.address < touched.stop and touched.start < a.end]
+    if held := max(there, key=lambda found: found.time, default=None):
+        return held, f"in {describe_allocation(held)}" + ", which had been freed" * held.freed_by(fault.time)
+    # The runtime's own buffers would only mislead.
+    beside = [a for a in around if a.live_at(fault.time) and a.kind == AllocationKind.DEVICE]
+    if held := min(beside, key=lambda found: (found.end > touched.start, -found.end), default=None):
+        side = "past the end" if held.end <= touched.start else "before the start"
+        return held, f"just {side} of {describe_allocation(held)}"
+    return None
 
 
 def _inside(fault: MemoryFault, allocation: Allocation) -> Match | None:
@@ -79,7 +95,7 @@ def _inside(fault: MemoryFault, allocation: Allocation) -> Match | None:
 
 
 def _wrapped(touched: range, pointer: int, allocation: Allocation) -> Match | None:
-    offset, name = touched.start - pointer, describe_allocation(allocation)
+    offset = touched.start - pointer
     for size in _ELEMENT_SIZES:
         span = size << 32
         # An index that passed 2^31 turns negative; one just under 0, held unsigned, turns into nearly 2^32.
@@ -88,10 +104,8 @@ def _wrapped(touched: range, pointer: int, allocation: Allocation) -> Match | No
         underflowed = 0 < span - offset <= _WRAP_SLACK and touched.start >= allocation.end + _NEAR
         if overflowed or just_overflowed or underflowed:
             cause = "a negative index held as unsigned" if underflowed else "an index that passed 2^31"
-            what = (
-                f"the fault is {byte_size(abs(offset))} {'after' if underflowed else 'before'} {{}}, in {name},"
-                f" which looks like a 32-bit wrap: {cause}, with {size}-byte elements"
-            )
+            where = f"{byte_size(abs(offset))} {'after' if underflowed else 'before'} {{}}"
+            what = f"the fault is {where}, which looks like a 32-bit wrap: {cause}, with {size}-byte elements"
             advice = "Compute the index into {} in 64 bits, and check it."
             return Match(Relation.NEAR, _WRAP_SLACK, what, advice, allocation)
     return None
@@ -100,9 +114,10 @@ def _wrapped(touched: range, pointer: int, allocation: Allocation) -> Match | No
 def _outside(fault: MemoryFault, allocation: Allocation) -> Match:
     touched = fault_range(fault)
     past = touched.stop > allocation.end
-    distance = max(touched.start - allocation.end, 0) if past else allocation.address - touched.start
+    nearest = touched.start if fault.site else touched.stop
+    distance = max(touched.start - allocation.end if past else allocation.address - nearest, 0)
     amount = f"{distance:,} bytes" if fault.site and distance < _WRAP_SLACK else byte_size(distance)
-    place_ = f"{amount} {'past the end' if past else 'before the start'}" if distance else "just past the end"
+    place_ = f"{amount if distance else 'just'} {'past the end' if past else 'before the start'}"
     what = f"the {'access' if fault.site else 'faulting page'} is {place_} of {{}}, {describe_allocation(allocation)}"
     relation = Relation.NEAR if distance < max(_NEAR, 8 * allocation.size) else Relation.FAR
     return Match(relation, distance, what, "Check the kernel's index into {} against its size.", allocation)

@@ -3,28 +3,38 @@
 import re
 import signal
 from collections import defaultdict
+from functools import cached_property
+
+from msgspec.structs import replace
 
 from gpudiag.analyzers.device_assert import with_assertion
 from gpudiag.analyzers.evidence import Evidence
+from gpudiag.analyzers.expected import Expectations
+from gpudiag.analyzers.fault_address import PAGE_SIZE
 from gpudiag.analyzers.hang import explain_hang, explain_reset
-from gpudiag.analyzers.host_call import explain_call, ran_out_of_memory
+from gpudiag.analyzers.host_call import ONE_CALL, explain_call, overrun_by, ran_out_of_memory, size_asked
 from gpudiag.analyzers.host_crash import explain_crash, fatal_signal
 from gpudiag.analyzers.memory_fault import explain_fault
 from gpudiag.analyzers.no_code import explain_missing_code
 from gpudiag.analyzers.placement import pointers_in
 from gpudiag.analyzers.queue_error import explain_queue_error
-from gpudiag.analyzers.refused_launch import arguments_known, buffers_of, explain_refusal, feeds, was_retried
+from gpudiag.analyzers.refused_launch import arguments_known, buffers_of, explain_refusal, reaching
 from gpudiag.analyzers.statuses import comes_from_gpu, status_of
-from gpudiag.analyzers.verdict import Verdict
+from gpudiag.analyzers.verdict import Launch, Verdict
 from gpudiag.analyzers.wording import name_failure
 from gpudiag.capture.events import FailedCall, GpuError, GpuException, MemoryFault, QueueError
 from gpudiag.capture.layout import ProcessState
+from gpudiag.capture.progress import stall_of
 from gpudiag.text import counted
 
 _WEIGHED_OF_A_KIND = 8
 _MOST_WEIGHED = 256
 _MOST_SET_ASIDE = 3
+_ALL_ONE = ("out-of-memory", "no-code-for-gpu")  # whichever call meets them
+_HSA_MEMORY_FAULT = 0x2B
 _NEAR_NULL = 64 << 20
+_THROUGH_A_POINTER = 1 << 20
+_WATCHDOGS_PATIENCE = 5_000_000_000  # RCCL's and others end a process whose GPU is stuck
 _OUT_OF_MEMORY = re.compile("out of memory|OutOfMemory|RESOURCE_EXHAUSTED", re.IGNORECASE)
 
 
@@ -33,8 +43,11 @@ class Findings:
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
+        self._expected = Expectations(evidence)
         failures = evidence.process.failures
         errors = [failure for failure in failures if isinstance(failure, GpuError)]
+        if any(isinstance(error, MemoryFault) for error in errors):  # a queue's callback may report it too, bare
+            errors = [e for e in errors if not (isinstance(e, QueueError) and e.status == _HSA_MEMORY_FAULT)]
         # Evidence that memcheck adds comes just before the runtime's own report of the same fault.
         self.errors = [explain_error(evidence, error) for error in errors[:1]]
         self._later_errors = len(errors) - 1 - any(isinstance(e, MemoryFault) and e.site for e in errors)
@@ -46,86 +59,162 @@ class Findings:
 
     def every_failure(self) -> list[Verdict]:
         """In order of time, without echoes and expected failures. A test runner can hold several in one process."""
-        launches = [verdict for call, verdict in self.calls if call.launch and self._launch_was_lost(call, verdict)]
         first = self.first_cause()
-        found = [verdict for verdict in [*launches, *self.errors] if verdict is not first]
+        found = [verdict for verdict in [*self._lost, *self.errors] if verdict is not first]
         return sorted([*found, first] if first else found, key=lambda verdict: verdict.time)
 
     def first_cause(self) -> Verdict | None:
         outcome = next(iter(self.errors), self.ending)
         cause = self._call_behind(outcome) if outcome else self._call_on_its_own()
         if cause and outcome:
-            cause.echoes = [f"Then came {name_failure(outcome)}, which is likely its echo."]
-        elif outcome and self._later_errors > 0:
+            return _with_echo(cause, outcome)
+        if outcome and self._later_errors > 0:
             outcome.echoes = [f"{counted(self._later_errors, 'more GPU error')} followed."]
         return cause or outcome
 
     def set_aside(self, cause: Verdict | None) -> list[str]:
         """The failed calls that were not taken for the cause. Those of the runtime's own making are left unsaid."""
-        others = [
-            verdict
-            for call, verdict in self.calls
-            if not (cause and (verdict.signature == cause.signature or verdict.kind == cause.kind == "out-of-memory"))
-            and (call.api != "hsa" or not self._evidence.ended_well)
+        others = {
+            verdict.signature: verdict
+            for call, verdict in reversed(self.calls)
+            if not (cause and (verdict.signature == cause.signature or verdict.kind == cause.kind in _ALL_ONE))
+            and (call.api != "hsa" or not (self._evidence.ended_well or self._was_passed_on(call)))
+        }
+        lost = {verdict.signature for verdict in self._lost}
+        shown = sorted(others.values(), key=lambda verdict: (verdict.signature not in lost, verdict.time))
+        echoes = " ".join(cause.echoes) if cause else ""
+        return [_gone_past(verdict) for verdict in shown[:_MOST_SET_ASIDE] if name_failure(verdict) not in echoes]
+
+    @cached_property
+    def _unexpected(self) -> list[tuple[FailedCall, Verdict]]:
+        return [
+            (call, verdict) for call, verdict in self.calls if not self._expected.was_expected(call, verdict.dispatch)
         ]
-        names = list(dict.fromkeys(map(name_failure, others)))
-        return [f"The program went on after {name}." for name in names[:_MOST_SET_ASIDE]]
+
+    @cached_property
+    def _lost(self) -> list[Verdict]:
+        """Work that was never done, however the program ended. An empty grid may have had none, so those come last."""
+        lost = [verdict for call, verdict in self._unexpected if verdict.dispatch or overrun_by(self._evidence, call)]
+        return sorted(lost, key=lambda verdict: 0 in ((verdict.dispatch and verdict.dispatch.grid) or ()))
+
+    def _failed_allocation(self, outcome: Verdict) -> Verdict | None:
+        """The one whose null pointer was then used."""
+        for call, verdict in reversed(self._unexpected):
+            if verdict.kind == "out-of-memory" and call.time < outcome.time:
+                return _with_echo(replace(verdict, confidence="likely"), outcome)
+        return None
+
+    def _was_passed_on(self, call: FailedCall) -> bool:
+        """HIP failed in its turn, and that is the call that the program knows."""
+        return any(
+            other.api != "hsa" and other.thread == call.thread and 0 <= other.time - call.time < ONE_CALL
+            for other, _ in self.calls
+        )
 
     def _ending(self) -> Verdict | None:
         evidence = self._evidence
-        if self._crash:
-            return explain_crash(evidence, self._crash)
         stopped = evidence.run.outcome in ("timeout", "interrupted")
+        if self._crash:
+            crash = explain_crash(evidence, self._crash)
+            told_to_stop = 0 < evidence.run.stop_time < self._crash.time
+            gave_up = self._crash.number == signal.SIGABRT and stall_of(evidence.process) >= _WATCHDOGS_PATIENCE
+            if (told_to_stop or gave_up) and (hang := explain_hang(evidence)):
+                return _with_echo(hang, crash)
+            return crash
         cut_off = evidence.process.header.state == ProcessState.RECORDING and not evidence.ended_well
         return explain_hang(evidence) if not self.errors and (stopped or cut_off) else None
 
     def _call_behind(self, outcome: Verdict) -> Verdict | None:
         if outcome.kind == "host-crash":
             return self._call_on_its_own()
-        if outcome.dispatch and outcome.dispatch.state == "refused":  # a packet's shape does not come from a buffer
+        if not self._unexpected or (outcome.dispatch and outcome.dispatch.state == "refused"):
+            return None  # a packet's shape does not come from a buffer
+        at_null = outcome.address is not None and outcome.address < _NEAR_NULL and _was_given_null(outcome)
+        if at_null and (allocation := self._failed_allocation(outcome)):
+            return allocation
+        if _went_through_bad_argument(outcome):  # nor does an argument
             return None
-        return next((verdict for call, verdict in self.calls if self._led_to(call, verdict, outcome)), None)
+        passed_on = reaching(self._evidence, outcome)
+        for call, verdict in self._unexpected:
+            unwritten = self._left_unwritten(call, verdict.dispatch)
+            if unwritten is None or any(passed_on.get(buffer, 0) > call.dispatches for buffer in unwritten):
+                return verdict
+        return None
 
-    def _led_to(self, call: FailedCall, verdict: Verdict, outcome: Verdict) -> bool:
-        evidence = self._evidence
-        if launch := verdict.dispatch:
-            if not launch.kernel or 0 in (launch.grid or ()) or not self._launch_was_lost(call, verdict):
-                return False
-            return not arguments_known(launch) or feeds(evidence, call, buffers_of(launch), outcome)
-        if verdict.kind == "out-of-memory":
-            suspects = filter(None, [outcome.dispatch, *outcome.candidates])
-            given_null = any(found.pointer == 0 for s in suspects for _, found in pointers_in(s.arguments))
-            return given_null and outcome.address is not None and outcome.address < _NEAR_NULL
-        addresses = (value for value in call.arguments.values() if isinstance(value, int))
-        touched = filter(None, (evidence.process.allocations.holding(address, call.time) for address in addresses))
-        return "copy" in call.call.lower() and feeds(evidence, call, {found.number for found in touched}, outcome)
+    def _left_unwritten(self, call: FailedCall, launch: Launch | None) -> set[int] | None:
+        """The buffers that a failed call may have been meant to fill. None for any at all."""
+        if launch:
+            if not launch.kernel or 0 in (launch.grid or ()):
+                return set()
+            return buffers_of(launch) if arguments_known(launch) else None
+        target = call.arguments.get("dst") if size_asked(call) else None
+        held = self._evidence.process.allocations.holding(target, call.time) if isinstance(target, int) else None
+        return {held.number} if held else set()
 
     def _call_on_its_own(self) -> Verdict | None:
         """With no GPU error to go by: the call that the program died of, or else a launch that never ran."""
-        lost = next((v for call, v in self.calls if call.launch and self._launch_was_lost(call, v)), None)
-        if self._evidence.ended_well:
-            return lost
-        fatal = next((verdict for call, verdict in reversed(self.calls) if self._was_fatal(call, verdict)), None)
-        if fatal and lost and fatal.dispatch:
-            return lost
-        return fatal or (None if self._crash else lost)
-
-    def _launch_was_lost(self, call: FailedCall, verdict: Verdict) -> bool:
-        return verdict.dispatch is not None and not was_retried(self._evidence, call, verdict.dispatch)
+        lost = next(iter(self._lost), None)
+        fatal = (
+            pair for pair in reversed(self._unexpected) if not self._evidence.ended_well and self._was_fatal(*pair)
+        )
+        if not (pair := next(fatal, None)):
+            return None if self._crash else lost
+        call, verdict = pair
+        if 0 in (call.arguments.get("dst"), call.arguments.get("src")):
+            return self._failed_allocation(verdict) or verdict
+        return lost if lost and verdict.dispatch else verdict
 
     def _was_fatal(self, call: FailedCall, verdict: Verdict) -> bool:
-        """A failed call ended the program if it was the last thing tried, or if the program's output names it."""
-        process, output = self._evidence.process, self._evidence.output
-        last = call.dispatches == process.header.dispatches and all(a.time < call.time for a in process.allocations)
-        named = bool(verdict.status and verdict.status in output) or (call.status > 999 and str(call.status) in output)
-        named |= ran_out_of_memory(call) and bool(_OUT_OF_MEMORY.search(output))
-        if self._crash and self._crash.number != signal.SIGABRT:
-            fatal = last and ran_out_of_memory(call) and self._crash.address < _NEAR_NULL
+        """A failed call ended the program if the program's output names it, or if it gave up straight afterwards."""
+        evidence, crash = self._evidence, self._crash
+        last = call.dispatches == evidence.process.header.dispatches and not self._expected.allocated_after(call.time)
+        if crash and crash.number != signal.SIGABRT:
+            named, fatal = False, last and ran_out_of_memory(call) and crash.address < _NEAR_NULL
+        elif not crash and (evidence.run.outcome in ("timeout", "interrupted") or (evidence.exit_status or 0) < 0):
+            return False  # it did not end of its own accord
         else:
-            fatal = last or (named and not (call.launch and not self._launch_was_lost(call, verdict)))
+            named = _is_named(call, verdict, evidence.output)
+            fatal = named or (last and (crash is not None or evidence.exit_status is not None))
         if fatal and verdict.kind in ("api-error", "out-of-memory") and not (last and named):
             verdict.confidence = "likely"
+            why = "its output names the error" if named else "this was its last use of the GPU"
+            verdict.evidence = list(dict.fromkeys([*verdict.evidence, f"The program then failed, and {why}."]))
         return fatal
+
+
+def _with_echo(cause: Verdict, echo: Verdict) -> Verdict:
+    cause.echoes = [f"Then came {name_failure(echo)}, which is likely its echo."]
+    return cause
+
+
+def _is_named(call: FailedCall, verdict: Verdict, output: str) -> bool:
+    if verdict.status and verdict.status in output:
+        return True
+    if call.status > 999 and re.search(rf"(?<![\w.]){call.status}\b(?!\.\d)", output):
+        return True
+    if ran_out_of_memory(call):
+        return bool(_OUT_OF_MEMORY.search(output))
+    return (verdict.status or "").endswith("InvalidValue") and "invalid argument" in output
+
+
+def _was_given_null(outcome: Verdict) -> bool:
+    suspects = filter(None, [outcome.dispatch, *outcome.candidates])
+    return any(found.pointer == 0 for suspect in suspects for _, found in pointers_in(suspect.arguments))
+
+
+def _went_through_bad_argument(outcome: Verdict) -> bool:
+    if not outcome.dispatch or outcome.address is None:
+        return False
+    return any(
+        found.placement.state != "live" and -PAGE_SIZE < outcome.address - (found.pointer or 0) < _THROUGH_A_POINTER
+        for _, found in pointers_in(outcome.dispatch.arguments)
+        if found.placement
+    )
+
+
+def _gone_past(verdict: Verdict) -> str:
+    reasons = [verdict.summary] if verdict.dispatch else verdict.evidence[:1] * (verdict.kind != "out-of-memory")
+    return " ".join([f"The program went on after {name_failure(verdict)}.", *reasons])
 
 
 def explain_error(evidence: Evidence, error: GpuError) -> Verdict:

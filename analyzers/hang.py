@@ -1,9 +1,11 @@
 """A run that was stopped: whether the GPU was stuck, still advancing, or idle."""
 
+from msgspec.structs import replace
+
 from gpudiag.analyzers.evidence import Evidence
-from gpudiag.analyzers.suspects import Suspect, blame, in_flight_on, proof_step
+from gpudiag.analyzers.suspects import Suspect, blame, in_flight_on, proof_step, twins_note
 from gpudiag.analyzers.verdict import Verdict
-from gpudiag.analyzers.wording import duration, sentence
+from gpudiag.analyzers.wording import duration, name_launch, sentence
 from gpudiag.capture.events import GpuException
 from gpudiag.capture.layout import QueueState
 from gpudiag.capture.process import Process
@@ -20,18 +22,44 @@ def explain_hang(evidence: Evidence) -> Verdict | None:
         return None
     pending = [dispatch for queue in busy for dispatch in in_flight_on(evidence, None, queue=queue.id)]
     best = [Suspect(dispatch, "never finished") for dispatch in pending]
-    blamed = blame(evidence, None, best)
-    waiting = f"{counted(len(pending), 'dispatch', 'dispatches')} never finished"
+    blamed, began = blame(evidence, None, best), process.header.look_time - stall
+    facts = ["A kernel that only needs longer would look the same.", *twins_note(best, blamed)] if pending else []
     next_step = "Look in the kernel for a loop or a wait that cannot end with these arguments."
+    if all(dispatch.packet_index > process.queues[dispatch.queue].read_index for dispatch in pending):
+        facts[:1] = ["Hardware's read index had reached no unfinished kernel, so none may have started."]
+        blamed = blame(evidence, None, [], best)
+        next_step = "Look for a stream that waits for an event, a copy or a host function that never completes."
+    elif len(pending) > 1:
+        limited = replace(evidence.run, timeout=evidence.run.timeout or round(evidence.run.seconds * 2 + 10))
+        next_step = proof_step(evidence, best, run=limited)
+    idle = [queue for queue in process.queues.values() if queue not in busy]
+    latest = filter(None, (process.dispatches.numbered(queue.finished) for queue in idle))
+    stuck = (
+        "while other queues went on, one"
+        if any(dispatch.time > began + stall // 2 for dispatch in latest)
+        else "the GPU"
+    )
+    waiting = f", and {counted(len(pending), 'dispatch', 'dispatches')} never finished" * bool(pending)
     return evidence.verdict(
         process.gpu_numbered(busy[0].gpu),
         kind="hang",
-        time=process.header.look_time - stall,
-        summary=sentence(f"the GPU made no progress for {duration(stall)}, and {waiting}"),
-        next_step=proof_step(evidence, best) if len(pending) > 1 else next_step,
-        evidence=["A kernel that only needs longer, or a stream that waits for an event, would look the same."],
+        time=began,
+        summary=sentence(f"{stuck} made no progress for {duration(stall)}{waiting}"),
+        next_step=next_step,
+        evidence=facts,
         **blamed,
     )
+
+
+def stuck_queues(evidence: Evidence) -> list[str]:
+    """Those that stood still while others advanced. That is no hang, but it may be why the program never ended."""
+    process, facts = evidence.process, []
+    for queue in busy_queues(process):
+        still = process.header.look_time - queue.progress_time
+        if still >= STALL_NANOSECONDS and (pending := in_flight_on(evidence, None, queue=queue.id)):
+            name = name_launch(evidence.launch(pending[0]))
+            facts.append(f"One queue had not moved for {duration(still)}, with {name} unfinished.")
+    return facts
 
 
 def explain_reset(evidence: Evidence, event: GpuException) -> Verdict:

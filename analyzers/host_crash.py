@@ -2,6 +2,7 @@
 
 import re
 import signal
+from itertools import takewhile
 
 from gpudiag.analyzers.evidence import Evidence
 from gpudiag.analyzers.hang import describe_activity
@@ -11,6 +12,11 @@ from gpudiag.capture.events import GpuError, HostSignal
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
 _UNCAUGHT = re.compile(r"terminate called after throwing an instance of '(.{1,200})'(?:\s+what\(\):  (.{1,300}))?")
+_ASSERTED = re.compile(r": Assertion `(.{1,300})' failed\.$", re.MULTILINE)
+_GPU_RUNTIME = re.compile(r"lib(amdhip64|hsa-runtime64|cuda|cudart)[.-]")
+_IN_A_CALL = "Check the pointers, sizes and handles that were passed to the GPU runtime there."
+_ON_THE_HOST = "Debug it as a host bug, from the stack or a core dump."
+_LAST_WORDS = 1 << 16
 _RAISES_IT = re.compile(r"lib(c|pthread|stdc\+\+|gcc_s)[.-]")
 
 
@@ -31,12 +37,17 @@ def explain_crash(evidence: Evidence, event: HostSignal) -> Verdict:
     frames, name = evidence.frames(event.stack), name_signal(event.number)
     touching = f", touching {event.address:#x}" if event.number in (signal.SIGSEGV, signal.SIGBUS) and frames else ""
     summary = f"The program crashed on the CPU{_where(frames)}{touching}."
-    if event.number == signal.SIGABRT and (uncaught := _UNCAUGHT.search(evidence.output)):
-        summary = f"The program did not catch a C++ exception, {': '.join(filter(None, uncaught.groups()))}."
+    if event.number == signal.SIGABRT:
+        summary = _why_aborted(evidence.output, frames)
     facts = []
     held = evidence.process.allocations.holding(event.address, event.time) if touching else None
-    if held and held.gpu >= 0:
+    if held and held.freed_by(event.time):
+        facts.append(
+            f"That address is in allocation {held.number}, which was freed{evidence.origin(held.freed_stack)}."
+        )
+    elif held and held.gpu >= 0:
         facts.append(f"That address is in allocation {held.number}, which is GPU memory.")
+    in_a_call = touching and any(_GPU_RUNTIME.match(frame.library) for frame in takewhile(lambda f: not f.own, frames))
     facts.append(sentence(describe_activity(evidence.process)))
     quiet = not any(isinstance(failure, GpuError) for failure in evidence.process.failures)
     return evidence.verdict(
@@ -46,10 +57,19 @@ def explain_crash(evidence: Evidence, event: HostSignal) -> Verdict:
         time=event.time,
         stack=frames,
         summary=summary,
-        next_step="Debug it as a host bug, from the stack or a core dump.",
+        next_step=_IN_A_CALL if in_a_call else _ON_THE_HOST,
         evidence=facts,
         ruled_out=["the GPU reported no error"] if quiet else [],
     )
+
+
+def _why_aborted(output: str, frames: list[Frame]) -> str:
+    if uncaught := _UNCAUGHT.search(output[-_LAST_WORDS:]):
+        return f"The program did not catch a C++ exception, {': '.join(filter(None, uncaught.groups()))}."
+    if any("assert" in frame.function for frame in frames) and (asserted := _ASSERTED.findall(output[-_LAST_WORDS:])):
+        return f"An assertion failed on the CPU: {asserted[-1]}"
+    caller = next((frame.library for frame in frames if frame.library and not _RAISES_IT.match(frame.library)), "")
+    return f"The program aborted on the CPU{f', from {caller}' if caller else ''}."
 
 
 def _where(frames: list[Frame]) -> str:

@@ -39,6 +39,7 @@ class Request(Struct, frozen=True):
     workgroup: Triple
     lds: int = 0  # static and dynamic
     scratch: int = 0  # per work-item
+    max_dynamic_lds: int = 0  # what the program had allowed this kernel by then; 0 is unknown
 
 
 def wavefront_size(gpu: Gpu | None, kernel: Kernel | None = None) -> int:
@@ -61,7 +62,7 @@ def launch_limits(
         _dimensions(request, vendor),
         _launch_bounds(request, (kernel.max_workgroup_size or 0) if kernel else symbol.max_workgroup_size),
         _grid(request, vendor),
-        _lds(request, vendor, _lds_limit(gpu, arch, symbol), kernel.lds_bytes if kernel else symbol.lds),
+        _lds(request, vendor, _lds_limit(request, gpu, arch, symbol), kernel.lds_bytes if kernel else symbol.lds),
         _amd_registers(request, kernel, arch) if kernel and arch else _nvidia_registers(request, symbol.registers),
         _scratch(request, arch, wavefront_size(gpu, kernel)) if arch else None,
     ]
@@ -84,7 +85,9 @@ def _dimensions(request: Request, vendor: Vendor) -> Gauge | None:
     for name, sides in (("work-group", request.workgroup), ("grid", request.grid)):
         if 0 in sides:
             text = f"{name} {shape(sides)} is empty; every side must be at least 1"
-            return Gauge(DIMENSIONS, 1, 0, text, "Leave the launch out when there is nothing to do.")
+            return Gauge(
+                DIMENSIONS, 1, 0, text, "Round the size up, or leave the launch out if there is nothing to do."
+            )
     for axis, side, limit in zip("xyz", request.workgroup, vendor.workgroup, strict=True):
         if limit < side and prod(request.workgroup) <= MAX_WORKGROUP_SIZE:
             text = f"the work-group's {axis} is {side:,}; the limit is {limit:,}"
@@ -111,9 +114,9 @@ def _grid(request: Request, vendor: Vendor) -> Gauge:
     return Gauge(GRID, sides[axis], vendor.grid[axis], text, "Launch fewer groups, and loop inside the kernel.")
 
 
-def _lds_limit(gpu: Gpu | None, arch: Architecture | None, symbol: KernelSymbol) -> int:
-    if symbol.max_dynamic_lds:
-        return symbol.lds + symbol.max_dynamic_lds
+def _lds_limit(request: Request, gpu: Gpu | None, arch: Architecture | None, symbol: KernelSymbol) -> int:
+    if request.max_dynamic_lds:
+        return symbol.lds + request.max_dynamic_lds
     return (gpu and gpu.lds_size) or (arch.lds_per_workgroup if arch else 0)
 
 
@@ -123,7 +126,8 @@ def _lds(request: Request, vendor: Vendor, limit: int, static: int) -> Gauge | N
     parts = f"{static:,} static + {request.lds - static:,} dynamic = " if 0 < static < request.lds else ""
     text = f"{vendor.shared_memory} {parts}{request.lds:,} bytes; the limit is {limit:,}"
     advice = f"Keep static and dynamic {vendor.shared_memory} together at or under {byte_size(limit)}."
-    return Gauge(LDS, request.lds, limit, text, advice)
+    hint = "A kernel gets over 48 KiB only after cudaFuncSetAttribute raises its MaxDynamicSharedMemorySize."
+    return Gauge(LDS, request.lds, limit, text, advice, hint if request.max_dynamic_lds else "")
 
 
 def _amd_registers(request: Request, kernel: Kernel, arch: Architecture) -> Gauge:

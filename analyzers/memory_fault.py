@@ -5,16 +5,17 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from gpudiag.analyzers.evidence import Evidence
-from gpudiag.analyzers.fault_address import Match, Relation, describe_free, fault_range, match_pointer
-from gpudiag.analyzers.placement import describe_allocation, pointers_in, words_in
-from gpudiag.analyzers.suspects import Suspect, blame, in_flight_on, is_fenced, proof_step
+from gpudiag.analyzers.fault_address import Match, Relation, describe_free, fault_range, match_pointer, surroundings
+from gpudiag.analyzers.placement import pointers_in, words_in
+from gpudiag.analyzers.suspects import Suspect, blame, in_flight_on, is_fenced, proof_step, twins_note
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.analyzers.wording import sentence
 from gpudiag.capture.events import FaultSite, MemoryFault
 from gpudiag.capture.records import Dispatch
-from gpudiag.text import counted
 
 RECENTLY_FINISHED = 64
+_BESIDE = 64 << 10
+_IF_NONE_RAN = "Check the pointers and sizes of the copies that were under way."
 _CACHING_ALLOCATOR = re.compile(r"/(libc10_(hip|cuda)|libtensorflow_framework|xla_(rocm|cuda)_plugin|cupy/cuda/memory)")
 _READ_ONLY, _INEXACT = 2, 32  # bits of hsa_amd_memory_fault_reason_t
 
@@ -118,31 +119,64 @@ def _from_site(
 
 def _from_page(evidence: Evidence, fault: MemoryFault, matcher: _Matcher) -> dict[str, Any]:
     running = in_flight_on(evidence, fault, gpu=fault.gpu)
-    hits, facts = matcher.best_hits(running), []
+    hits = matcher.best_hits(running)
     # The fault's interrupt can arrive after the kernel that made it has signalled.
     late = matcher.best_hits(_just_finished(evidence, fault))
-    if late and (not running or late[0].match.relation < min(Relation.NEAR, hits[0].match.relation if hits else 9)):
+    proved = len(running) == 1 and is_fenced(running[0]) and (bool(hits) or not late)
+    to_beat = min([Relation.NEAR, *(hit.match.relation for hit in hits[:1])])
+    rivals = late if late and late[0].match.relation < to_beat else []
+    if late and not running:
         hits = late
-        facts.append("The dispatch had signalled its end before the fault was reported.")
-    best = [Suspect(hit.dispatch, "", hit.match.distance) for hit in hits] or [
-        Suspect(dispatch, "in flight") for dispatch in running
-    ]
+    elif rivals and rivals[0].match.relation != Relation.NULL:  # one that ended well may take null as optional
+        hits, proved = rivals + hits, False
+    best = [Suspect(hit.dispatch, "", _remoteness(hit, hits[0])) for hit in hits]
+    best = best or [Suspect(dispatch, "in flight") for dispatch in running]
     numbers = {suspect.dispatch.number for suspect in best}
     others = [Suspect(dispatch, "in flight") for dispatch in running if dispatch.number not in numbers]
-    proved = len(running) == 1 and is_fenced(running[0]) and not others and (bool(hits) or not late)
+    others += [Suspect(hit.dispatch, "had just finished") for hit in rivals if hit.dispatch.number not in numbers]
     fields = blame(evidence, fault, best, others, proved)
-    for launch, hit in zip(filter(None, [fields.get("dispatch"), *fields["candidates"]]), hits, strict=False):
-        launch.reason = hit.match.what.format(matcher.argument_name(hit))
+    by_number = {hit.dispatch.number: hit for hit in hits}
+    for launch in filter(None, [fields.get("dispatch"), *fields["candidates"]]):
+        if hit := by_number.get(launch.number):
+            launch.reason = hit.match.what.format(f"`{matcher.argument_name(hit)}`")
     fields |= _described(hits[0], matcher) if hits else _unmatched(evidence, fault)
+    facts = _doubts(evidence, fault, hits[0], matcher) if hits and "dispatch" in fields else []
     if hits and "dispatch" not in fields:
-        sharers = counted(len(hits), "dispatch", "dispatches")
-        fields["summary"] = sentence(f"{hits[0].match.what.format('a pointer')}; {sharers} fit that")
-    elif hits and hits[0].match.relation == Relation.NEAR:
-        facts += _other_buffers(hits[0], matcher)
-    facts.append(_what_was_running(running, proved))
+        fields["summary"] = sentence(hits[0].match.what.format("an argument"))
+        facts.append("The arguments of several kernels fit that.")
     if not proved:
-        fields["next_step"] = proof_step(evidence, best)
-    return fields | {"evidence": facts}
+        fields["next_step"] = proof_step(evidence, best, others) if best else _IF_NONE_RAN
+    elif hits and _may_be_chance(hits[0]):
+        fields["next_step"] = f"{fields['next_step'].rstrip('.')}, then any pointer that the kernel reads from memory."
+    return fields | {"evidence": [*facts, _what_was_running(running, proved), *twins_note(best, fields)]}
+
+
+def _remoteness(hit: _Hit, first: _Hit) -> int:
+    return hit.match.distance if hit.match.relation == first.match.relation else 1 << 64
+
+
+def _may_be_chance(hit: _Hit) -> bool:
+    return hit.match.relation == Relation.NEAR and hit.match.distance >= _BESIDE
+
+
+def _doubts(evidence: Evidence, fault: MemoryFault, hit: _Hit, matcher: _Matcher) -> list[str]:
+    """What else bears on the argument that the verdict names."""
+    facts, allocation = [], hit.match.allocation
+    if evidence.state(hit.dispatch, fault) == "finished":
+        facts.append("The dispatch had signalled its end before the fault was reported.")
+    elif allocation and allocation.live_at(hit.dispatch.time) and allocation.freed_by(fault.time):
+        facts.append("It was freed after the launch, with no wait for the kernel.")
+    if hit.match.relation != Relation.NEAR:
+        return facts
+    near = [other for other in matcher.hits(hit.dispatch) if other.match.relation == Relation.NEAR]
+    rivals = [f"`{matcher.argument_name(one)}`" for one in near if one.match.allocation not in (None, allocation)]
+    if rivals:
+        facts.append(f"A bad index into {' or '.join(rivals[:3])} could also have reached the page.")
+    found = surroundings(evidence, fault) if _may_be_chance(hit) else None
+    if found and found[0] not in [one.match.allocation for one in near]:
+        origin = evidence.origin(found[0].freed_stack) if found[0].freed_by(fault.time) else ""
+        facts.append(f"The page is also {found[1]}{origin}: a stale pointer, or one read from memory, may lead there.")
+    return facts
 
 
 def _just_finished(evidence: Evidence, fault: MemoryFault) -> list[Dispatch]:
@@ -172,29 +206,13 @@ def _described(hit: _Hit, matcher: _Matcher) -> dict[str, Any]:
     }
 
 
-def _other_buffers(first: _Hit, matcher: _Matcher) -> list[str]:
-    rivals = [
-        f"`{matcher.argument_name(hit)}`"
-        for hit in matcher.hits(first.dispatch)
-        if hit.match.relation == Relation.NEAR and hit.match.allocation not in (None, first.match.allocation)
-    ]
-    if not rivals:
-        return []
-    return [f"An overrun of {' or '.join(rivals[:3])} could also have reached the page."]
-
-
 def _unmatched(evidence: Evidence, fault: MemoryFault) -> dict[str, Any]:
     """No argument leads to the address: the kernel may have read the pointer or the index from memory."""
-    touched = fault_range(fault)
-    there = [a for a in evidence.process.allocations.overlapping(touched.start, touched.stop) if a.time <= fault.time]
-    allocation = max(there, key=lambda found: found.time, default=None)
-    if allocation:
-        where = f"in {describe_allocation(allocation)}" + ", which had been freed" * allocation.freed_by(fault.time)
-    else:
-        where = "null or next to it" if fault.address < 1 << 20 else "in no recorded allocation"
+    nowhere = "null or next to it" if fault.address < 1 << 20 else "in no recorded allocation"
+    allocation, where = surroundings(evidence, fault) or (None, nowhere)
     return {
         "summary": f"The address is {where}, and no argument points near it.",
-        "next_step": "Look for a bad pointer or index in the buffers that the kernel reads.",
+        "next_step": "Look for a wild index, or a bad pointer in the buffers that the kernel reads.",
         "allocation": allocation,
     }
 
@@ -204,4 +222,4 @@ def _what_was_running(running: list[Dispatch], proved: bool) -> str:
         return "It ran alone, and the fault came before it finished."
     if not running:
         return "No recorded dispatch was in flight, so a copy may have made the fault."
-    return f"{counted(len(running), 'dispatch was', 'dispatches were')} in flight."
+    return f"{len(running):,} dispatches were in flight." if len(running) > 1 else "Only one dispatch was in flight."

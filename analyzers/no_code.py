@@ -69,6 +69,8 @@ def compare_targets(evidence: Evidence, verdict: Verdict, gpu: Gpu, targets: lis
     for target in targets:
         if parse_target(target).processor == processor_of(gpu):
             verdict.evidence.append(f"{target} is the right processor, but {runs_on(target, device).reason}.")
+            if runs_on(target, device.replace("xnack-", "xnack+")):
+                verdict.next_step = f"Run it with HSA_XNACK=1, or build it with --offload-arch={processor_of(gpu)}."
     if override := evidence.process.identity.variables.get("HSA_OVERRIDE_GFX_VERSION"):
         verdict.evidence.append(f"HSA_OVERRIDE_GFX_VERSION={override} makes the GPU claim to be {processor_of(gpu)}.")
         verdict.next_step = "Run it again without HSA_OVERRIDE_GFX_VERSION, or set that to a target in the binary."

@@ -1,7 +1,7 @@
 """Runs in which the records show no GPU failure: clean ones, stopped ones, and those never recorded."""
 
 from gpudiag.analyzers.evidence import Evidence
-from gpudiag.analyzers.hang import describe_activity
+from gpudiag.analyzers.hang import describe_activity, stuck_queues
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.analyzers.wording import name_signal, sentence
 from gpudiag.capture.directory import Capture
@@ -22,6 +22,10 @@ def explain_not_recorded(capture: Capture) -> Verdict:
         reason = "no process started a GPU runtime with gpudiag's variables set"
         advice = "If a container or a launcher clears the environment, put `gpudiag run` inside it."
     notices = [notice.text for process in capture.processes for notice in process.events_of(Notice)]
+    # The CUDA probe knows why it could not attach.
+    if told := next((text for text in [*obstacles, *notices] if text.startswith("CUPTI")), None):
+        reason, _, remedy = told.partition(": ")
+        advice, obstacles, notices = sentence(remedy), [], []
     return Verdict(
         kind="not-recorded",
         confidence="unknown",
@@ -58,6 +62,13 @@ def explain_no_failure(evidence: Evidence, processes: list[Process]) -> Verdict:
         verdict.evidence = [sentence(f"{ending}; {describe_activity(busiest)}") for ending in _how_it_ended(run)]
         verdict.confidence = "likely"
         verdict.next_step = "Give it longer." if busy_queues(busiest) else "Look at what the host code was doing."
+        if stuck := stuck_queues(Evidence(busiest, evidence.capture)):
+            verdict.evidence += stuck[:3]
+            verdict.next_step = "Check whether that kernel can end; if it can, give it longer."
+        elif run.outcome == "exited":
+            verdict.next_step = (
+                "Find what sent the signal: see dmesg for the out-of-memory killer, or the scheduler's log."
+            )
     elif run.status:
         verdict.evidence = [sentence(ending) for ending in _how_it_ended(run)]
         verdict.next_step = "Look at the program's own messages: its failure is not one that the GPU reported."

@@ -2,11 +2,14 @@
 
 from gpudiag.analyzers import limits
 from gpudiag.analyzers.evidence import Evidence
+from gpudiag.analyzers.odd_one_out import rank_streams, stands_out
 from gpudiag.analyzers.statuses import Status, queue_status_of
-from gpudiag.analyzers.suspects import Suspect, blame, in_flight, in_flight_on, is_fenced, proof_step
+from gpudiag.analyzers.suspects import Suspect, blame, in_flight, in_flight_on, is_fenced, proof_step, twins_note
+from gpudiag.analyzers.traps import able_to_trap
 from gpudiag.analyzers.verdict import Gauge, Verdict
 from gpudiag.analyzers.wording import name_launch, sentence
 from gpudiag.capture.events import QueueError
+from gpudiag.capture.layout import DispatchFlag
 from gpudiag.capture.records import Dispatch
 from gpudiag.text import byte_size, counted
 
@@ -17,7 +20,7 @@ _LIMITS = {
     "INVALID_ALLOCATION": (limits.LDS,),
     "INVALID_ISA": (limits.REGISTERS,),
     "OUT_OF_REGISTERS": (limits.REGISTERS,),
-    "INVALID_DISPATCH_PARAMETERS": (limits.REGISTERS,),
+    "INVALID_DISPATCH_PARAMETERS": (limits.REGISTERS, limits.WORKGROUP_SIZE, limits.DIMENSIONS),
     "OUT_OF_RESOURCES": (limits.SCRATCH,),
 }
 # These come from a running wave, so they belong to some dispatch. The rest may be a barrier's or a vendor packet's.
@@ -86,15 +89,25 @@ def _unexplained(evidence: Evidence, error: QueueError, status: Status) -> dict[
     others = [Suspect(dispatch, "in flight") for dispatch in running if dispatch.number not in numbers]
     # A queue that names itself, with one dispatch outstanding, leaves no other suspect.
     proved = from_a_wave and len(running) == 1 and (status.api == "hsa" or is_fenced(running[0]))
+    if status.api == "cuda" and len(running) > 1 and all(d.has(DispatchFlag.FENCED) for d in running):
+        best = rank_streams(evidence, error, running)
+        facts.append(f"{len(running):,} streams had a launch in flight, and CUDA does not say whose failed.")
+        if stands_out(best):
+            best, others = best[:1], best[1:]
+            facts.append("This one came first, and it alone had never finished with these arguments.")
     if not marked and _short(status) in _LIMITS:
         facts.append("No recorded packet in flight breaks the limit that this status stands for.")
         best, others = [], best
+    if _short(status) == "MEMORY_APERTURE_VIOLATION" and running and all(dispatch.scratch for dispatch in running):
+        facts.append("The kernel has a stack, so deep recursion or a bad index into a local array can also do this.")
     if not running:
         facts.append("No recorded dispatch was in flight, so the error may be a copy's or the runtime's own.")
-    return blame(evidence, error, best, others, proved) | {
+    blamed = blame(evidence, error, best, others, proved)
+    settled = proved or not running or (marked and not from_a_wave)
+    return blamed | {
         "summary": sentence(status.meaning),
-        "next_step": status.advice if proved or marked or not running else proof_step(evidence, best),
-        "evidence": facts,
+        "next_step": status.advice if settled else proof_step(evidence, best, others),
+        "evidence": facts + twins_note(best, blamed),
     }
 
 
@@ -108,6 +121,8 @@ def _marked(evidence: Evidence, status: Status, running: list[Dispatch]) -> tupl
             " the runtime must find that for every wave that can be resident."
         )
         return [Suspect(first, "needs the most scratch")], [fact]
+    if _short(status) == "EXCEPTION" and (able := able_to_trap(evidence, running)):
+        return able, ["The other kernels in flight have no trap in their code."]
     if _short(status) == "INVALID_CODE_OBJECT" and (unknown := [d for d in running if not d.kernel]):
         fact = "Its packet points to no kernel that was loaded: the module may have been unloaded."
         return [Suspect(min(unknown, key=lambda d: d.number), "unknown kernel object")], [fact]

@@ -9,10 +9,7 @@ from gpudiag.analyzers.verdict import Launch, Verdict
 from gpudiag.analyzers.wording import sentence
 from gpudiag.capture.events import FailedCall, RefusedLaunch
 from gpudiag.capture.records import Dispatch
-from gpudiag.codeobject.names import demangle
 
-# An autotuner may run a few kernels of its own, to clear caches, before it tries the next shape.
-RETRY_WINDOW = 16
 _MOST_TRACED = 20_000
 
 
@@ -36,30 +33,15 @@ def explain_refusal(evidence: Evidence, call: FailedCall, refused: RefusedLaunch
     )
 
 
-def was_retried(evidence: Evidence, call: FailedCall, launch: Launch) -> bool:
-    """The kernel, or another instance of its template, soon ran on the same buffers: the program expected this."""
-    pointers = {argument.pointer for _, argument in pointers_in(launch.arguments)}
-    for dispatch in evidence.process.dispatches.backwards(call.dispatches + RETRY_WINDOW, call.dispatches):
-        if launch.kernel and _family(demangle(evidence.symbol(dispatch.kernel).name)) == _family(launch.kernel):
-            again = evidence.launch(dispatch)
-            if pointers == {argument.pointer for _, argument in pointers_in(again.arguments)}:
-                return True
-    return False
-
-
-def feeds(evidence: Evidence, call: FailedCall, buffers: set[int], later: Verdict) -> bool:
-    """Whether what a failed call should have written can reach, through shared buffers, the suspects of a later one."""
+def reaching(evidence: Evidence, later: Verdict) -> dict[int, int]:
+    """The buffers whose contents can reach the suspects of a failure, each with the last dispatch that passes it on."""
     suspects = {launch.number for launch in [later.dispatch, *later.candidates] if launch and launch.number}
-    if not suspects:
-        return False
-    between = list(islice(evidence.process.dispatches.backwards(max(suspects), call.dispatches), _MOST_TRACED))
-    tainted = set(buffers)
-    for dispatch in reversed(between):
-        if tainted & (given := _buffers_given(evidence, dispatch)):
-            if dispatch.number in suspects:
-                return True
-            tainted |= given
-    return False
+    found: dict[int, int] = {}
+    for dispatch in islice(evidence.process.dispatches.backwards(max(suspects, default=0)), _MOST_TRACED):
+        given = buffers_given(evidence, dispatch)
+        if dispatch.number in suspects or not given.isdisjoint(found):
+            found.update(dict.fromkeys(given - found.keys(), dispatch.number))
+    return found
 
 
 def arguments_known(launch: Launch) -> bool:
@@ -72,12 +54,10 @@ def buffers_of(launch: Launch) -> set[int]:
     return {placement.allocation.number for placement in placements if placement and placement.allocation}
 
 
-def _buffers_given(evidence: Evidence, dispatch: Dispatch) -> set[int]:
+def buffers_given(evidence: Evidence, dispatch: Dispatch) -> set[int]:
     kernarg = evidence.process.dispatches.kernarg(dispatch)
     end = max((offset + size for offset, size in evidence.layout(dispatch.kernel)), default=len(kernarg))
-    found = (evidence.process.allocations.holding(word, dispatch.time) for _, word in words_in(kernarg[:end]) if word)
+    found = (
+        evidence.process.allocations.holding(word, dispatch.time) for _, word in words_in(kernarg[:end]) if word >> 20
+    )
     return {allocation.number for allocation in found if allocation}
-
-
-def _family(kernel: str) -> str:
-    return kernel.replace("(anonymous namespace)::", "").partition("(")[0].partition("<")[0]

@@ -32,6 +32,17 @@ def name_launch(launch: Launch) -> str:
     return name if launch.number is None else f"{name} (dispatch {launch.number:,})"
 
 
+def without_types(signature: str) -> str:
+    """`ops::reduce`, whether the compiler spelled it or the demangler, and for any instance of a template."""
+    name = signature.replace("(anonymous namespace)::", "").partition("(")[0].partition("<")[0]
+    return name.rpartition(" ")[2]
+
+
+def is_runtimes_own(symbol: str) -> bool:
+    """HIP carries out hipMemset, and many copies, with kernels."""
+    return symbol.startswith("__amd_rocclr_")
+
+
 def name_process(label: ProcessLabel | None) -> str:
     if not label:
         return "the process"
@@ -52,7 +63,8 @@ def duration(nanoseconds: int) -> str:
 def command_line(run: Run, subcommand: str, *options: str) -> str:
     """The gpudiag command that starts the same workload again."""
     virtual = ["--virtual", run.virtual] if run.virtual else []
-    return shlex.join(["gpudiag", subcommand, *virtual, *options, "--", *(run.command or ["COMMAND"])])
+    limit = ["--timeout", f"{run.timeout:g}"] if run.timeout and subcommand == "run" else []
+    return shlex.join(["gpudiag", subcommand, *virtual, *limit, *options, "--", *(run.command or ["COMMAND"])])
 
 
 def name_failure(verdict: Verdict) -> str:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 from itertools import accumulate
 
 from gpudiag.capture.records import Allocation
@@ -14,6 +15,7 @@ class Allocations:
         self._sorted = sorted(allocations, key=lambda allocation: allocation.address)
         self._starts = [allocation.address for allocation in self._sorted]
         self._reach = list(accumulate((allocation.end for allocation in self._sorted), max))
+        self._history = lru_cache(maxsize=256)(self._history_of)
 
     def __iter__(self) -> Iterator[Allocation]:
         return iter(self._sorted)
@@ -31,10 +33,26 @@ class Allocations:
 
     def holding(self, address: int, time: int) -> Allocation | None:
         """The smallest one that was live there at that time, or else the last one freed there before it."""
-        earlier = [allocation for allocation in self.overlapping(address, address + 1) if allocation.time <= time]
-        if live := [allocation for allocation in earlier if allocation.live_at(time)]:
-            return min(live, key=lambda allocation: allocation.size)
-        return max(earlier, key=lambda allocation: allocation.freed_time, default=None)
+        edge = bisect_right(self._edges, address) - 1
+        if edge < 0:
+            return None
+        held, outlasting = self._history(self._edges[edge])
+        last = index = bisect_right(held, time, key=lambda allocation: allocation.time) - 1
+        live = []
+        while index >= 0 and not outlasting[index].freed_by(time):
+            live += [held[index]] * held[index].live_at(time)
+            index -= 1
+        return min(live, key=lambda allocation: allocation.size, default=outlasting[last] if last >= 0 else None)
 
     def live_at(self, time: int) -> list[Allocation]:
         return [allocation for allocation in self._sorted if allocation.live_at(time)]
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        """All addresses between two of these have had the same holders."""
+        return sorted({*self._starts, *(allocation.end for allocation in self._sorted)})
+
+    def _history_of(self, address: int) -> tuple[list[Allocation], list[Allocation]]:
+        """Its holders in order of time, and up to each the one freed last: a loop may reuse an address without end."""
+        held = sorted(self.overlapping(address, address + 1), key=lambda allocation: allocation.time)
+        return held, list(accumulate(held, lambda *both: max(both, key=lambda one: one.freed_time or float("inf"))))

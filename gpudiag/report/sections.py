@@ -1,5 +1,7 @@
 """The wording of a verdict, in labelled sections. The terminal, Markdown and the TUI each lay these out."""
 
+from collections import defaultdict
+from itertools import islice
 from typing import NamedTuple
 
 from gpudiag.analyzers.placement import pointers_in
@@ -25,6 +27,7 @@ TITLES: dict[Kind, str] = {
 _LONGEST_NAME = 160
 _MOST_ARGUMENTS = 24
 _MOST_CANDIDATES = 5
+_MOST_NUMBERS = 4
 _MOST_FRAMES = 3
 
 
@@ -103,21 +106,36 @@ def context(verdict: Verdict) -> list[Section]:
     """What goes between the arguments and the next step."""
     frames = telling_frames(verdict.stack, _MOST_FRAMES * (2 if verdict.kind == "host-crash" else 1))
     lines = [f"{line:,}" for line in verdict.lines[:8]]
-    candidates = [
-        name_launch(launch) + (f": {launch.reason}" if launch.reason else "")
-        for launch in verdict.candidates[:_MOST_CANDIDATES]
-    ]
-    if (more := len(verdict.candidates) - _MOST_CANDIDATES) > 0:
-        candidates.append(f"and at least {counted(more, 'more', 'more')}")
     return _filled(
         Section("from", [describe_frame(frame) for frame in frames]),
-        Section("or" if verdict.dispatch else "one of", candidates),
+        Section("or" if verdict.dispatch else "one of", _candidates(verdict.candidates)),
         Section("echoes", verdict.echoes),
         Section("tests", verdict.tests),
         Section("log", [f"line{'s' * (len(lines) > 1)} {listed(lines)}"] if lines else []),
         Section("checked", [sentence("; ".join(verdict.ruled_out))] if verdict.ruled_out else []),
         Section("note", verdict.notes),
     )
+
+
+def _candidates(launches: list[Launch]) -> list[str]:
+    """A line for each kernel and reason, however many of its launches share them."""
+    groups = defaultdict(list)
+    for launch in launches:
+        groups[launch.kernel, launch.reason].append(launch)
+    lines = [
+        _name_launches(alike) + (f": {reason}" if reason else "")
+        for (_, reason), alike in islice(groups.items(), _MOST_CANDIDATES)
+    ]
+    more = len(groups) - _MOST_CANDIDATES
+    return [*lines, f"and at least {counted(more, 'more', 'more')}"] if more > 0 else lines
+
+
+def _name_launches(alike: list[Launch]) -> str:
+    numbers = [str(launch.number) for launch in alike if launch.number]
+    if len(numbers) < 2:
+        return name_launch(alike[0])
+    shown = numbers[:_MOST_NUMBERS] + ["more"] * (len(numbers) > _MOST_NUMBERS)
+    return f"{short_name(alike[0].kernel) or 'an unknown kernel'} (dispatches {listed(shown)})"
 
 
 def describe_shape(launch: Launch) -> str:

@@ -1,6 +1,7 @@
 """Verdicts on hipcc-built programs, on ROCm 5.2.3 and 6.3.3."""
 
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -10,19 +11,44 @@ import pytest
 from gpudiag.analyzers.diagnosis import diagnose
 from gpudiag.analyzers.stacks import telling_frames
 from gpudiag.capture.store import open_capture
+from gpudiag.report.text import verdict_text
 from gpudiag.runner.external import launcher_variables
 from gpudiag.runner.record import RunOptions, record
 from gpudiag.virtual.runtime import sample_environment
 from tests.support.binaries import needs
 from tests.support.probed import both_runtimes, compile_c, hipcc
+from tests.support.running import gpudiag, verdict_of
 from tests.support.scenarios import environment_of, run_on
 
 SOURCE = Path(__file__).parent / "programs/failures.hip"
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--host", "localhost:2", "-n", "2"]
+
+# way: the kind, the kernel that is blamed, and what the verdict must say
+TRUTH = {
+    "probe": ("none", None, ["went on after a refusal"]),
+    "sweep": ("none", None, ["went on after a refusal", "2,048 work-items"]),
+    "consumed": ("launch-refused", "scale", ["went on without this kernel's results"]),
+    "refused-then-stale": ("memory-fault", "add", ["Use after free: `term`", "went on after a refusal"]),
+    "backed-off-then-null": ("memory-fault", "poke", ["`target`, which is null"]),
+    "backed-off-then-exit": ("none", None, ["exited with status 1", "went on after hipErrorOutOfMemory"]),
+    "probe-then-killed": ("none", None, ["SIGKILL", "dmesg"]),
+    "copy-to-null": ("out-of-memory", None, ["16 TiB", "hipMemcpy(dst = 0,", "echo"]),
+    "long-fill": ("api-error", None, ["hipMemset(dst = 0x", "904 bytes past the end of `dst`"]),
+    "freed-twice": ("api-error", None, ["hipFree(ptr = 0x", "was freed by main at"]),
+    "tall-fill": ("memory-fault", "__amd_rocclr_fillBufferAligned2D", ["HIP's own kernel"]),
+    "underrun": ("memory-fault", "put", ["just before the start of `values`"]),
+    "crowd": ("memory-fault", "put", ["candidates", "100 launches of this kernel", "and more)", "poke (dispatch 102)"]),
+    "stale-entry": ("memory-fault", "chase", ["which had been freed by main at"]),
+    "optional-null": ("memory-fault", "chase", ["add (dispatch 2): had just finished"]),
+    "trap": ("queue-error", "trap_if", ["likely", "no trap in their code"]),
+    "assert": ("device-assert", "look_up", ["index < 5", "It is in Checked::poke(int)"]),
+    "host-assert": ("host-crash", None, ["assertion failed on the CPU: way.empty()"]),
+}
 
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    return hipcc(SOURCE, tmp_path_factory.mktemp("failures") / "failures", "-g", "-ldl")
+    return hipcc(SOURCE, tmp_path_factory.mktemp("failures") / "failures", "-g", "-ldl", "-pthread")
 
 
 @pytest.fixture
@@ -40,6 +66,52 @@ def run(program, tmp_path):
 
 def line_of(marker):
     return next(f"{SOURCE.name}:{n}" for n, line in enumerate(SOURCE.read_text().splitlines(), 1) if marker in line)
+
+
+@pytest.mark.parametrize("way", TRUTH)
+def test_verdict(run, way):
+    kind, kernel, phrases = TRUTH[way]
+    _, verdict = run(way)
+    text = verdict_text(verdict)
+    assert (verdict.kind, verdict.kernel and verdict.kernel.partition("(")[0]) == (kind, kernel), text
+    assert [phrase for phrase in phrases if phrase not in text] == [], text
+
+
+def test_a_leak_is_summed_at_its_own_line_and_not_at_a_header(run):
+    _, verdict = run("leak")
+    assert verdict.evidence[0].startswith("15 allocations (15 GiB in all)")
+    assert verdict.evidence[0].endswith(line_of("the allocation") + ".")
+
+
+@pytest.mark.slow
+def test_the_command_for_a_hang_ends_by_itself_and_names_the_kernel(run, tmp_path):
+    _, verdict = run("spin", timeout=4)
+    assert (verdict.kind, verdict.confidence) == ("hang", "candidates")
+    words = shlex.split(verdict.next_step.partition("run: gpudiag ")[2])
+    gpudiag(*words, cwd=tmp_path, env=environment_of("6.3.3"), status=124)
+    [capture] = (tmp_path / ".gpudiag").glob("2*")
+    assert verdict_of(capture)["kernel"] == "spin(float volatile*)"
+
+
+@pytest.mark.slow
+def test_a_watchdog_that_aborts_is_the_echo_of_a_hang(run):
+    _, verdict = run("watchdog")
+    assert verdict.kind == "hang" and "SIGABRT" in verdict.echoes[0]
+
+
+@pytest.mark.slow
+def test_a_kernel_behind_a_blocked_stream_is_not_blamed(run):
+    _, verdict = run("blocked", timeout=4)
+    assert (verdict.kind, verdict.kernel) == ("hang", None) and "host function" in verdict.next_step
+
+
+@pytest.mark.slow
+@needs("mpirun")
+def test_a_refusal_that_every_rank_outlived_does_not_lead(program, tmp_path):
+    variables = environment_of("6.3.3")
+    options = RunOptions(output=tmp_path, virtual="gfx90a", variables=variables, quiet=True, timeout=60)
+    verdict = diagnose(record([*MPIRUN, str(program), "ranks"], options).capture)
+    assert (verdict.kind, verdict.process.rank, verdict.echoes) == ("memory-fault", 1, [])
 
 
 @both_runtimes
@@ -124,9 +196,8 @@ def test_a_capture_that_was_copied_still_shows_its_lines(run, tmp_path):
 
 @needs("mpirun")
 def test_mpirun_names_the_rank_that_failed(tmp_path):
-    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--host", "localhost:2", "-n", "2"]
     options = RunOptions(output=tmp_path, virtual="gfx90a,gpus=2", quiet=True, timeout=100)
-    capture = record([*mpirun, sys.executable, "-m", "gpudiag.samples.failing_rank"], options).capture
+    capture = record([*MPIRUN, sys.executable, "-m", "gpudiag.samples.failing_rank"], options).capture
     verdict = diagnose(capture)
     assert (verdict.kind, verdict.process.rank, verdict.kernel) == ("memory-fault", 1, "fill_shard(float*, long)")
 

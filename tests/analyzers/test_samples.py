@@ -18,6 +18,7 @@ AMONG_STREAMS = Path(__file__).parent / "programs/among_streams.py"
 # sample: the kernel at fault, which launch of it, and what the verdict must say
 TRUTH = {
     "autotuner": (None, None, ["No GPU error", "went on after"]),
+    "bad_indices": ("gather", 1, ["32-bit wrap"]),
     "column_reduce": ("column_reduce<float>", 1, ["64 × 32 × 1 = 2,048", "With 32", "{rows = 317, cols = 12}"]),
     "device_assert": ("embed", 1, ["token < vocabulary", "device_assert.py:"]),
     "endless_loop": ("strided_increment", 2, ["no progress", "never finished"]),
@@ -26,6 +27,7 @@ TRUTH = {
     "host_segfault": (None, None, ["SIGSEGV", "libc", "no work pending", "reported no error"]),
     "ignored_refusal": ("make_order", None, ["compiled for at most 128", "memory fault in gather", "echo"]),
     "index_overflow": ("clear_row", 3, ["32-bit wrap", "`pixels`"]),
+    "missing_wait": ("permute", 1, ["several kernels"]),
     "null_pointer": ("add_bias", 2, ["`bias`, which is null"]),
     "off_by_one": ("saxpy", 1, ["past the end of `y`", "lane 40", "off_by_one.py:"]),
     "other_gpu": ("copy_weights", 1, ["on GPU 0, which GPU 1 cannot reach"]),
@@ -38,6 +40,7 @@ TRUTH = {
     "trap": ("pool", 3, ["EXCEPTION", "Median (2)"]),
     "use_after_free": ("apply_lookup", 2, ["`lookup.table`", "was freed", "by main at"]),
     "wrong_architecture": (None, None, ["code for gfx1011, and the GPU is gfx90a"]),
+    "wrong_result": (None, None, ["No GPU error", "exited with status 1"]),
     "zero_bytes": (None, None, ["INVALID_ARGUMENT", "size = 0", "no kernel is involved"]),
 }
 SETTINGS = [
@@ -54,6 +57,12 @@ def is_culprit(launch, kernel, ordinal):
     return launch.kernel.startswith(f"{kernel}(") and (ordinal is None or launch.selector.endswith(f"#{ordinal}"))
 
 
+def assert_blames(verdict, kernel, ordinal):
+    blamed = [verdict.dispatch, *(verdict.candidates if verdict.confidence not in ("proved", "likely") else [])]
+    found = kernel and any(launch and is_culprit(launch, kernel, ordinal) for launch in blamed)
+    assert found if kernel else verdict.kernel is None, verdict_text(verdict)
+
+
 def test_every_sample_with_a_verdict_is_scored():
     assert {name for name, sample in samples().items() if sample.shows} == set(TRUTH)
 
@@ -64,7 +73,8 @@ def test_verdict(name, sample_capture):
     verdict = diagnose(sample_capture(name))
     text = verdict_text(verdict)
     assert verdict.kind == sample_named(name).shows, text
-    assert is_culprit(verdict.dispatch, kernel, ordinal) if kernel else verdict.kernel is None, text
+    assert_blames(verdict, kernel, ordinal)
+    assert verdict.dispatch is None or is_culprit(verdict.dispatch, kernel, ordinal), text
     assert [phrase for phrase in phrases if phrase not in text] == [], text
     assert verdict.virtual and verdict.next_step
 
@@ -77,17 +87,8 @@ def test_no_verdict_is_confidently_wrong(name, setting, tmp_path):
     sample = sample_named(name)
     options = sample.options(tmp_path, setting, quiet=True, timeout=sample.timeout or 60, ir=False)
     verdict = diagnose(record([sys.executable, str(AMONG_STREAMS), name], options).capture)
-    text = verdict_text(verdict)
-    assert verdict.kind == sample.shows, text
-    if kernel:
-        blamed = (
-            [verdict.dispatch]
-            if verdict.confidence in ("proved", "likely")
-            else [verdict.dispatch, *verdict.candidates]
-        )
-        assert any(launch and is_culprit(launch, kernel, ordinal) for launch in blamed), text
-    else:
-        assert verdict.kernel is None, text
+    assert verdict.kind == sample.shows, verdict_text(verdict)
+    assert_blames(verdict, kernel, ordinal)
 
 
 @pytest.mark.parametrize("name", ["out_of_bounds", pytest.param("failing_rank", marks=pytest.mark.slow)])

@@ -34,6 +34,9 @@
     if (error) refusal_of_module(call, error, path, image); else refusals_module_loaded(*module, before)
 #define FOUND(module) if (!error) refusals_function_found(*f, module, before)
 #define FAILED(argument, value) if (error) refusal_of_call(call, error, argument, (uint64_t)(value))
+#define COPIED if (error) refusal_of_transfer(call, error, to, &from, size)
+#define FILLED if (error) refusal_of_transfer(call, error, to, NULL, size)
+#define COPY void *to, const void *from, size_t size
 #define REPLAYED replaying_graph = false; FAILED(NULL, 0)
 
 #define EXT_PARAMETERS \
@@ -84,11 +87,21 @@
     X(hipModuleGetFunction, (void **f, void *module, const char *name), (f, module, name), LOADING, FOUND(module))    \
     X(hipGetFuncBySymbol, (void **f, const void *stub), (f, stub), LOADING, FOUND(NULL))                              \
     X(hipKernelGetFunction, (void **f, void *kernel), (f, kernel), LOADING, FOUND(NULL))                              \
+    X(hipMemcpy, (COPY, int kind), (to, from, size, kind), , COPIED)                                                  \
+    X(hipMemcpyAsync, (COPY, int kind, void *stream), (to, from, size, kind, stream), , COPIED)                       \
+    X(hipMemcpyWithStream, (COPY, int kind, void *stream), (to, from, size, kind, stream), , COPIED)                  \
+    X(hipMemcpyHtoD, (COPY), (to, from, size), , COPIED)                                                              \
+    X(hipMemcpyDtoH, (COPY), (to, from, size), , COPIED)                                                              \
+    X(hipMemcpyDtoD, (COPY), (to, from, size), , COPIED)                                                              \
+    X(hipMemset, (void *to, int value, size_t size), (to, value, size), , FILLED)                                     \
+    X(hipMemsetAsync, (void *to, int value, size_t size, void *stream), (to, value, size, stream), , FILLED)          \
+    X(hipHostMalloc, (void **memory, size_t size, uint32_t flags), (memory, size, flags), , FAILED("size", size))     \
+    X(hipMallocAsync, (void **memory, size_t size, void *stream), (memory, size, stream), , FAILED("size", size))     \
     X(hipMalloc, (void **memory, size_t size), (memory, size), , FAILED("size", size))                                \
     X(hipMallocManaged, (void **memory, size_t size, uint32_t flags), (memory, size, flags), ,                        \
       FAILED("size", size); else managed(*memory, size))                                                              \
     X(hipFree, (void *memory), (memory), uint64_t number = managed_number(memory),                                    \
-      if (!error && number) managed_freed(memory, number))
+      FAILED("ptr", memory); else if (number) managed_freed(memory, number))
 
 #define HIP_ID(symbol, ...) HIP_##symbol,
 enum hip_call { HIP_CALLS(HIP_ID) HIP_CALL_COUNT };

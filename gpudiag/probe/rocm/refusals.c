@@ -228,3 +228,15 @@ void refusal_of_call(const char *call, int error, const char *argument, uint64_t
     event_close();
     failure_end(call, error);
 }
+
+void refusal_of_transfer(const char *call, int error, const void *to, const void *const *from, size_t size) {
+    if (!recording()) return;
+    LOCKED;
+    failed_call_begin("hip", call, error);
+    event_map("arguments");
+    event_number("dst", (uintptr_t)to);
+    if (from) event_number("src", (uintptr_t)*from);
+    event_number("size", size);
+    event_close();
+    failure_end(call, error);
+}

@@ -17,6 +17,8 @@ void refusal_of_launch(const char *call, int error, const void *runtime, struct 
 void refusal_of_module(const char *call, int error, const char *path, const void *image);
 /* `argument` may be NULL. */
 void refusal_of_call(const char *call, int error, const char *argument, uint64_t value);
+/* A copy, or with no `from` a fill. */
+void refusal_of_transfer(const char *call, int error, const void *to, const void *const *from, size_t size);
 
 /* A launch succeeded with its arguments in one buffer. HIP does not check that the buffer is large enough. */
 void refusals_buffer_accepted(const void *runtime, const void *function, void **extra);
