@@ -67,10 +67,9 @@ def find_waits(case: Case) -> Finding:
     everything = control.serializing(case.everything())
     for risk in RISKS:
         if (outcome := judge.outcome(everything, risk)) != "good":
-            answer = "None: it fails even when dispatches run one at a time."
-            reason = judge.tallies[everything].last
-            unknown = f"Unknown: with dispatches run one at a time, {reason.problem or f'it ends in {reason.failure}'}."
-            return Finding(question="waits", answer=answer if outcome == "bad" else unknown)
+            unknown = f"Unknown: serialised runs are inconclusive ({judge.tallies[everything].last.reason})."
+            answer = "None: it fails even when dispatches run one at a time." if outcome == "bad" else unknown
+            return Finding(question="waits", answer=answer)
         case.require_failure(control)
         chosen = fewest(judge, kernels, lambda some: control.serializing(k.kernel for k in some), risk, _MOST_KERNELS)
         launches = chosen and fewest(

@@ -57,13 +57,14 @@ class TrialRecord(Struct, kw_only=True):
 
     @property
     def reason(self) -> str:
-        return self.observation.problem or str(self.observation.failure or "")
+        return self.observation.reason
 
 
 class Bisection(Struct, kw_only=True):
     command: list[str]
     capture: str = ""  # empty if no run failed
     check: str | None = None
+    launcher: list[str] = []
     switches: list[Setting] = []
     wanted: list[Question] = []
     run_options: list[str] = []  # what `gpudiag run` needs to repeat a trial

@@ -72,7 +72,8 @@ def _each_confirmed(case: Case, kept: list[Term], keeping: Callable[[list[Term]]
     """Drops from `kept` each kernel without which it fails after all."""
     finding, needed, confidence = Finding(question="kernels", answer=""), [], 1.0
     for kernel in list(kept):
-        seen = case.judge.confirm(keeping([other for other in kept if other != kernel]), keeping(kept))
+        without = keeping([other for other in kept if other != kernel])
+        seen = case.judge.confirm(without, keeping(kept))
         if seen.outcome == "bad":
             kept.remove(kernel)
         elif seen.outcome == "good":
@@ -80,8 +81,10 @@ def _each_confirmed(case: Case, kept: list[Term], keeping: Callable[[list[Term]]
             confidence *= seen.confidence
             finding.evidence.append(f"Without {kernel.label}, it {seen.evidence}.")
         else:
-            finding.evidence.append(f"{kernel.label} stays in, since runs without it are inconclusive.")
+            reason = case.judge.tallies[without].last.reason or "the control seldom fails"
+            finding.evidence.append(f"{kernel.label} may be needed: runs without it are inconclusive ({reason}).")
     finding.answer = "None was shown to be needed." if kept else "None: it fails with no earlier kernel run."
+    finding.evidence += [] if kept else ["A buffer that a skipped kernel never wrote could fail in the same way."]
     if needed:
         finding.answer = f"It needs {listed([kernel.label for kernel in needed])}."
         finding.culprits, finding.confidence = [culprit_of(kernel, "needed") for kernel in needed], confidence

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gpudiag.bisect.history import Question
 from gpudiag.bisect.judge import ATTEMPTS
+from gpudiag.virtual.settings import VirtualSettings
 
 
 class BisectOptions(Struct, kw_only=True, frozen=True):
@@ -26,3 +27,8 @@ class BisectOptions(Struct, kw_only=True, frozen=True):
     jobs: int = 1
     launcher: tuple[str, ...] = ()
     fresh: bool = False
+
+    @property
+    def virtual_settings(self) -> str | None:
+        """Spelled one way, however they were given."""
+        return self.virtual and str(VirtualSettings.parse(self.virtual + ",memcheck=yes" * self.memcheck))

@@ -18,6 +18,7 @@ from gpudiag.bisect.trial import WRONG_RESULT, Failure, Term
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.process import Process
 
+_NEAR_NULL = 1 << 20
 _SAMPLED_LAUNCHES = 4
 _SAMPLED_USERS = 256
 
@@ -37,7 +38,10 @@ def failure_of(capture: Capture, verdict: Verdict) -> Failure:
     # A guess at the kernel must not make the same failure look like another.
     complete = proved or (len(launches) < MOST_CANDIDATES and verdict.confidence != "likely")
     symbols = frozenset(launch.symbol for launch in launches if complete) - {""}
-    return Failure(verdict.kind, verdict.status or "", (verdict.call or "").partition("(")[0], symbols, proved)
+    # A pointer that a skipped kernel never wrote is null, which is another failure than a pointer gone astray.
+    null = verdict.kind == "memory-fault" and verdict.address is not None and verdict.address < _NEAR_NULL
+    status = "near address 0" if null else verdict.status or ""
+    return Failure(verdict.kind, status, (verdict.call or "").partition("(")[0], symbols, proved)
 
 
 def subject_of(capture: Capture, verdict: Verdict, failure: Failure) -> Subject:

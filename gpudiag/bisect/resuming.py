@@ -24,7 +24,7 @@ def fingerprint(capture: Capture, command: list[str], options: BisectOptions) ->
     for process in capture.processes:
         programs += [process.identity.executable, *process.libraries]
         programs += [file for stack in process.stacks.values() for file, _, _ in stack.python]
-    facts: list[object] = [command, options.check, options.virtual, options.memcheck]
+    facts: list[object] = [command, options.check, options.virtual_settings]
     facts += sorted(item for item in os.environ.items() if item[0].startswith(_RUNTIME_VARIABLES))
     for name in sorted(set(programs) - {""}):
         with suppress(OSError, ValueError):

@@ -105,7 +105,8 @@ def _take_over(capture: Capture, command: list[str], options: BisectOptions, led
         return options
     inherited = dict(zip(earlier.run_options[::2], earlier.run_options[1::2], strict=False))
     timeout = options.timeout or float(inherited.get("--timeout", 0)) or None
-    options = replace(options, check=options.check or earlier.check, timeout=timeout)
+    launcher = options.launcher or tuple(earlier.launcher)
+    options = replace(options, check=options.check or earlier.check, timeout=timeout, launcher=launcher)
     if earlier.unfinished:
         ledger.bisection.switches, ledger.bisection.wanted = earlier.switches, earlier.wanted
     if earlier.fingerprint != fingerprint(capture, command, options):
@@ -130,9 +131,8 @@ def _described(bisection: Bisection, options: BisectOptions) -> Bisection:
     bisection.wanted = [
         question for question in QUESTIONS if question in wanted or (question == "others" and options.all)
     ]
-    bisection.check = options.check
-    virtual = options.virtual and options.virtual + ",memcheck=yes" * options.memcheck
-    given = {"--virtual": virtual, "--timeout": options.timeout and f"{options.timeout:g}"}
+    bisection.check, bisection.launcher = options.check, list(options.launcher)
+    given = {"--virtual": options.virtual_settings, "--timeout": options.timeout and f"{options.timeout:g}"}
     bisection.run_options = [word for name, value in given.items() if value for word in (name, value)]
     return bisection
 
@@ -177,10 +177,13 @@ def _investigate(capture: Capture, workload: Workload, ledger: Ledger, consent: 
             wanted=bisection.wanted, switches=bisection.switches, knobs=knobs, subject_of=partial(_later, capture)
         )
         case.may_skip = case.may_stop = workload.may_stop or consent is not None
-        _estimate(agenda, case, ledger)
-        if consent:
+        if agenda.fitting(case):
+            _estimate(agenda, case, ledger)
+        else:
+            bisection.notes.append(f"No search fits this failure, unless you give a --switch. {verdict.summary}")
+        if consent and agenda.fitting(case):
             case.may_skip = case.may_stop = ledger.may_hang = workload.may_stop = consent(RISKS)
-        bisection.notes += [] if case.may_skip else [_NO_CONSENT]
+        bisection.notes += [_NO_CONSENT] * (not case.may_skip and bool(case.subject.suspects or options.check))
         try:
             _ask(agenda, case, ledger)
         finally:  # the trials themselves may rebuild files, as a compiler's cache does

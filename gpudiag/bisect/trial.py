@@ -128,13 +128,19 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         place = self.proved.label if self.proved else self.call
-        return " ".join(filter(None, [self.kind.replace("-", " "), self.status, place and f"in {place}"]))
+        return " ".join(
+            filter(None, [self.kind.replace("-", " ").replace("gpu", "this GPU"), self.status, place and f"in {place}"])
+        )
 
 
 class Observation(Struct, frozen=True, omit_defaults=True):
     failure: Failure | None = None
     problem: str = ""  # why the run says nothing either way
     capture: str = ""  # where the run's own capture was kept, inside the bisected one
+
+    @property
+    def reason(self) -> str:
+        return self.problem or str(self.failure or "")
 
     def outcome(self, expected: Failure) -> Outcome:
         if self.problem:

@@ -63,6 +63,8 @@ def bisection_text(bisection: Bisection, colour: bool = False) -> str:
         if commands := [_INDENT + _command(bisection, variables) for variables in choices if variables is not None]:
             lines += ["", click.style(title + ", any of" * (len(commands) > 1), "cyan"), *commands]
     ending = [*bisection.notes, _ENDINGS.get(bisection.state, "") if bisection.failure else ""]
+    if bisection.state == "not-reproduced" and bisection.found:
+        ending.append("After that, the failure did not come back.")
     if bisection.capture:
         ending.append(f"The {'history' if bisection.failure else 'last run'} is in {bisection.capture}.")
     lines += ["", *map(printable, filter(None, ending))] if any(ending) else []
@@ -94,7 +96,7 @@ def bisection_json(bisection: Bisection) -> dict[str, object]:
 
 def _headline(bisection: Bisection) -> str:
     cost = f"{counted(bisection.runs, 'run')}, {rough_time(sum(record.seconds for record in bisection.trials))}"
-    if bisection.state == "not-reproduced":
+    if bisection.state == "not-reproduced" and not bisection.found:
         return f"Could not reproduce {bisection.failure or 'a failure on the GPU'} ({cost})."
     if not bisection.failure:
         return f"No run has failed yet ({cost})."

@@ -83,6 +83,19 @@ def test_a_producer_inside_a_graph(bisected, bugs):
 
 
 @slow
+def test_the_null_that_a_skipped_producer_leaves_is_another_failure(bisected, bugs):
+    result = bisected("--yes", "--only", "kernels", "--", bugs, "pointer")
+    assert result["named"] == [("fails", "store_through")]
+    assert "plan may be needed" in result["findings"][1]["evidence"][0]
+
+
+@slow
+def test_the_second_of_two_processes_under_a_test_runner(bisected, bugs):
+    result = bisected("--yes", "--only", "dispatch", "--check", f"{bugs} among 9 0; {bugs} among 9 4")
+    assert (result["named"], result["runs"]) == ([("fails", "follow#4")], 3)
+
+
+@slow
 def test_a_missing_wait_between_streams_needs_no_consent(bisected):
     result = bisected("--only", "waits", *sample("missing_wait"))
     assert kernels(result) in ([("needs-wait", "make_offsets")], [("needs-wait", "permute")])

@@ -83,6 +83,7 @@ def test_trials_of_a_rebuilt_program_are_not_reused(bisected, bugs):
     assert bisected(*words, status=1)["capture"] != first["capture"]
 
 
+@slow
 def test_a_failure_that_does_not_come_back_gets_no_culprit(bisected, bugs):
     gpudiag("run", "-o", "capture", "--virtual", "gfx90a", "--", bugs, "once")
     result = bisected("--yes", "--from", "capture", "--attempts", "2", "--jobs", "2", status=1)

@@ -14,6 +14,7 @@ extern "C" __global__ void plan(long* offset, long value) { *offset = value; }
 extern "C" __global__ void ncclDevKernel_Generic(long* offset, long value) { *offset = value; }
 extern "C" __global__ void follow(int* data, const long* offset) { data[*offset] = 1; }
 extern "C" __global__ void follow_too(int* data, const long* offset) { data[*offset] = 2; }
+extern "C" __global__ void store_through(int** pointer) { **pointer = 1; }
 extern "C" __global__ void spin(volatile int* data) { while (*data != -1) {} }
 extern "C" __global__ void poison(float* value) { *value = __builtin_nanf(""); }
 extern "C" __global__ void halve(float* value) { *value /= 2; }
@@ -62,6 +63,9 @@ int main(int, char** words) {
         ncclDevKernel_Generic<<<1, 1>>>(good, FAR);
         step<<<1, 64>>>(data);
         follow<<<1, 1>>>(data, good);
+    } else if (scenario == "pointer") {  // without `plan`, the pointer is null
+        plan<<<1, 1>>>(good, (long)(data + FAR));
+        store_through<<<1, 1>>>((int**)good);
     } else if (scenario == "graph") {
         hipStream_t stream;
         hipGraph_t graph;
