@@ -22,7 +22,7 @@ _NEEDS_ESCAPE = re.compile(rb"[^ !#-\[\]-~]")
 _EMBEDDED_SOURCE = re.compile(rb', source: "[^"\n]*"')
 _MACRO_VALUE = re.compile(rb'(?m)^(!\d+ = !DIMacro\(.*?), value: "[^"\n]*"')
 _EMBEDDED_MODULE = re.compile(rb"(?m)^@llvm\.(?:embedded\.module|cmdline) = .*$")
-_PTX_DEBUG = re.compile(rb"\.section\s+\.debug_\w+\s*\{[^}]*\}")
+_PTX_DEBUG = re.compile(rb"\.section\s+\.debug_\w+\s*\{[^}]*\}|(?<=\w), debug(?=\s*\n)")
 _PTX_COMMENT = re.compile(rb'(?m)^((?:[^"/\n]|"[^"\n]*"|/(?!/))*+)//.*$')
 _PTX_BYTES = re.compile(rb"(\.[bus]8 [^=;\n]{1,2000}= *\{)([\d,\s]+)\}")
 
@@ -50,7 +50,9 @@ def blank_binary(data: bytes, redactor: Redactor, with_source: bool = False) -> 
             result += bytes(offset + len(blob) - len(result))
             flags = section.flags & ~elf.SHF_COMPRESSED
             struct.pack_into("<QQQQ", result, sections_at + 64 * index + 8, flags, 0, offset, len(blob))
-        is_dropped = section.name.startswith(_ZEROED) or (no_debug and section.name.startswith(".debug_"))
+        is_dropped = section.name.removeprefix(".nv.merc").startswith(_ZEROED) or (
+            no_debug and ".debug_" in section.name
+        )
         if not is_dropped and not blob.starts_with(offload.BITCODE):
             result[offset : offset + len(blob)] = _blank_section(section, bytes(blob.data), redactor, with_source)
     return bytes(result)

@@ -37,6 +37,7 @@ _MOST_FAILED_PROCESSES, _MOST_OTHER_PROCESSES = 128, 8
 _MOST_KERNELS = 32
 _LARGEST_FILE = MOST_UNPACKED // 2
 _STORED_AS = {".opt.ll": "_opt.ll", ".source.ttir": ".source"}  # the endings by which a stage is known again
+_NO_INSTRUCTION = re.compile(r'^(?:\S|.*").*', re.MULTILINE)  # comments and directives, which may hold a path
 _PLAIN_NAME = re.compile(r"[0-9A-Za-z][\w-]{0,100}", re.ASCII)
 
 
@@ -163,9 +164,7 @@ class Contents:
     def _code_of(self, code_hash: str, launches: list[Launch]) -> Iterator[Part]:
         symbols = [KernelSymbol(id=launch.kernel_id, name=launch.symbol, code=code_hash) for launch in launches]
         label, blanked = short_name(launches[0].kernel), None
-        for path in self._capture.files(f"code/{code_hash}.*"):
-            if path.suffix in (".ptx", ".fatptx"):  # it goes in as IR, unpacked
-                continue
+        for path in filter(None, (self._capture.file(f"code/{code_hash}.{kind}") for kind in ("hsaco", "cubin"))):
             try:
                 part, blanked = self._binary(path, symbols, label)
                 yield part
@@ -193,13 +192,13 @@ class Contents:
         if (size := path.stat().st_size) > _LARGEST_FILE:
             raise GpudiagError(f"it takes {byte_size(size)}")
         data = blank_binary(path.read_bytes(), self._redactor, self._options.source)
-        code, what = None, f"the code of {label}"
+        code, what = None, f"the binary of {label}"
         if original := self._capture.code_object(symbols[0]):
             code = CodeObject(data, path.name)
             if any(original.kernel(symbol.name) != code.kernel(symbol.name) for symbol in symbols):
                 raise GpudiagError("blanking it would change the kernel's metadata")
             others = len(code.kernels) - 1
-            what = f"the binary of {label}" + f" and {counted(others, 'other kernel')}" * (others > 0)
+            what += f" and {counted(others, 'other kernel')}" * (others > 0)
         return Part(f"code/{path.name}", data, what, Need.BINARY), code
 
     def _isa(self, symbol: KernelSymbol, launch: Launch, blanked: CodeObject | None) -> str:
@@ -211,7 +210,7 @@ class Contents:
             text = kernel_isa(self._capture, symbol, source_text=self._options.source, mark=mark)
         except GpudiagError:
             return ""
-        return "\n".join(line if line.startswith("    ") else self._redactor.text(line) for line in text.split("\n"))
+        return _NO_INSTRUCTION.sub(lambda line: self._redactor.text(line[0]), text)
 
 
 def as_json(value: object) -> bytes:

@@ -1,13 +1,15 @@
 """The dispatches of one process: single rows, runs of rows, and whole blocks as numpy arrays."""
 
+from array import array
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from gpudiag.capture.blocks import Block, BlockFile
-from gpudiag.capture.layout import BLOCK_HEADER, DISPATCH, DISPATCH_FIELDS, unpack_arguments
+from gpudiag.capture.layout import BLOCK_HEADER, BLOCK_SIZE, DISPATCH, DISPATCH_FIELDS, mask_size, unpack_arguments
 from gpudiag.capture.records import Dispatch
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ class Dispatches:
         self._first_numbers = [block.first_number for block in self._blocks]
         self._positions = [0, *accumulate(block.used for block in self._blocks)]
         self._read = lru_cache(maxsize=64)(file.read)
+        self._checked: set[Block] = set()
+        self._queues: dict[Block, dict[int, array[int]]] = {}
 
     def __len__(self) -> int:
         return self._positions[-1]
@@ -57,6 +61,9 @@ class Dispatches:
         if position is None:
             raise self._file.damaged(f"dispatch {dispatch.number} is out of order")
         data, row = self._row(position)
+        block = self._blocks[bisect_right(self._positions, position) - 1]
+        if block not in self._checked:
+            self._check_arguments(block)
         return unpack_arguments(data, *row[-2:])
 
     def backwards(self, last: int = _NO_LIMIT, after: int = 0, queue: int | None = None) -> Iterator[Dispatch]:
@@ -64,8 +71,10 @@ class Dispatches:
         for block in reversed(self._blocks[: bisect_right(self._first_numbers, last)]):
             if block.first_number + block.used - 1 <= after:
                 return
-            for row in reversed(list(DISPATCH.iter_unpack(self._file.records(block)))):
-                if after < row[0] <= last and queue in (None, row[_QUEUE_COLUMN]):
+            indices = range(block.used) if queue is None else self._by_queue(block).get(queue, ())
+            for index in reversed(indices):
+                row = DISPATCH.unpack_from(self._read(block.offset), BLOCK_HEADER.size + index * DISPATCH.size)
+                if after < row[0] <= last:
                     yield _dispatch(row)
 
     def arrays(self) -> Iterator["NDArray[Any]"]:
@@ -100,6 +109,23 @@ class Dispatches:
         for block in blocks:
             data = self._file.read(block.offset)
             yield np.frombuffer(data, dtype, block.used, BLOCK_HEADER.size), data
+
+    def _check_arguments(self, block: Block) -> None:
+        """They fill a block from its end. Shared by many records, a few bytes could stand for gigabytes."""
+        end = BLOCK_SIZE
+        for *_, offset, size in DISPATCH.iter_unpack(self._file.records(block)):
+            if size and not BLOCK_HEADER.size <= offset <= end - mask_size(size):
+                raise self._file.damaged(f"arguments overlap in the block at offset {block.offset}")
+            end = offset if size else end
+        self._checked.add(block)
+
+    def _by_queue(self, block: Block) -> dict[int, "array[int]"]:
+        """Where in a block each queue's records are. A CUDA program may have hundreds of streams."""
+        if block not in self._queues:
+            places = self._queues[block] = defaultdict(lambda: array("H"))
+            for index, row in enumerate(DISPATCH.iter_unpack(self._file.records(block))):
+                places[row[_QUEUE_COLUMN]].append(index)
+        return self._queues[block]
 
     def _row(self, position: int) -> tuple[bytes, tuple[Any, ...]]:
         index = bisect_right(self._positions, position) - 1

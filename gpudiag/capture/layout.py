@@ -79,18 +79,18 @@ def _word_count(size: int) -> int:
     return -(-size // 8)
 
 
-def _mask_size(size: int) -> int:
+def mask_size(size: int) -> int:
     return 8 * -(-_word_count(size) // 64)
 
 
 def pack_arguments(kernarg: bytes) -> bytes:
     words = [kernarg[start : start + 8].ljust(8, b"\0") for start in range(0, len(kernarg), 8)]
     mask = sum(1 << index for index, word in enumerate(words) if word != _ZERO_WORD)
-    return mask.to_bytes(_mask_size(len(kernarg)), "little") + b"".join(word for word in words if word != _ZERO_WORD)
+    return mask.to_bytes(mask_size(len(kernarg)), "little") + b"".join(word for word in words if word != _ZERO_WORD)
 
 
 def unpack_arguments(block: bytes, offset: int, size: int) -> bytes:
-    position = offset + _mask_size(size)
+    position = offset + mask_size(size)
     mask = int.from_bytes(block[offset:position], "little")
     words = [_ZERO_WORD] * _word_count(size)
     for index in range(len(words)):

@@ -7,6 +7,8 @@ from gpudiag.capture.layout import FORMAT_VERSION
 MANIFEST_FILE = "manifest.json"
 # A capture's verdict where its records alone would give another, as in a bundle without code.
 KEPT_VERDICT_FILE = "kept-verdict.json"
+# What redaction must know of the workload's environment. It never goes into a bundle.
+PRIVATE_FILE = "private.json"
 
 LARGEST_BUNDLE = 25_000_000  # what GitHub takes as an attachment
 MOST_FILES = 2000

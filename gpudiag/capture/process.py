@@ -87,6 +87,10 @@ class Process:
 
     @cached_property
     def kernels(self) -> dict[int, KernelSymbol]:
+        for kernel in self.events_of(KernelSymbol):
+            sizes = [max(size, 1) for _, size in kernel.parameters]
+            if sum(sizes) > layout.BLOCK_SIZE or any(min(place) < 0 for place in kernel.parameters):
+                raise self._file.damaged(f"the parameters of kernel {kernel.id} fit no launch")
         return {kernel.id: kernel for kernel in self.events_of(KernelSymbol)}
 
     @cached_property

@@ -26,7 +26,8 @@ _EVERYDAY = frozenset(
         " ",
         "root user users admin guest test tests runner build builder worker node host server master main login compute "
         "ubuntu debian fedora centos linux docker nvidia cuda rocm python torch kernel memory device queue data work "
-        "local default nobody dispatch gpudiag code true false none null",
+        "local default nobody dispatch gpudiag code true false none null name size args kind type value offset "
+        "symbol target version group global private debug text",
     )
 )
 _SHORTEST_NAME, _SHORTEST_SECRET, _UNMISTAKABLE = 4, 4, 7
@@ -62,9 +63,12 @@ class Redactor:
         """Also the credentials in this environment: the workload had them too, and may have passed them on."""
         self.learn(socket.gethostname(), HOST)
         self.learn_account(os.getuid())
-        self.learn(os.environ.get("HOME", ""), HOME)
-        for value, label in credentials.named_in_variables(os.environ):
-            if label != SECRET or (len(value) >= 6 and not os.path.lexists(value)):  # such as PWD
+        self.learn_environment(os.environ)
+
+    def learn_environment(self, variables: Mapping[str, str]) -> None:
+        self.learn(variables.get("HOME", ""), HOME)
+        for value, label in credentials.named_in_variables(variables):
+            if label != SECRET or (len(value) >= 6 and not (value[0] == "/" and os.path.lexists(value))):  # as PWD is
                 self.learn(value, label)
 
     def learn_account(self, uid: int) -> None:

@@ -144,6 +144,7 @@ class Child:
         arguments = list(map(str, config.invocation_params.args))
         end = arguments.index("--") if "--" in arguments else len(arguments)
         arguments[end:end] = ["--capture=fd"] * config.pluginmanager.has_plugin("capture")
+        arguments[end:end] = ["--cov-append"] * bool(config.getoption("cov_source", None))  # the parent reports it
         options = RunOptions(
             output=self.directory,
             virtual=config.option.gpudiag_virtual,

@@ -15,7 +15,7 @@ def publish(attempt: Attempt, position: int) -> None:
     item, hooks = attempt.item, attempt.item.ihook
     # A worker of pytest-xdist insists that each report is of the test that it is at.
     plugins = item.config.pluginmanager.get_plugins() if hasattr(item.config, "workerinput") else ()
-    workers = {plugin: plugin.item_index for plugin in plugins if "item_index" in getattr(plugin, "__dict__", ())}  # type: ignore[attr-defined]
+    workers = {plugin: plugin.item_index for plugin in plugins if "item_index" in getattr(plugin, "__dict__", ())}
     for worker in workers:
         vars(worker)["item_index"] = position
     try:

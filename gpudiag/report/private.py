@@ -12,6 +12,7 @@ from gpudiag.analyzers.wording import command_line
 from gpudiag.bisect.history import load_bisection
 from gpudiag.capture.credentials import HOST, words_of
 from gpudiag.capture.directory import Capture
+from gpudiag.capture.manifest import PRIVATE_FILE
 from gpudiag.capture.redaction import Redactor
 from gpudiag.codeobject.arguments import Argument, decode_arguments, decode_by_signature
 
@@ -36,6 +37,7 @@ class Privacy:
         self.redactor = redactor = Redactor([*kernels, *own])
         redactor.learn_this_machine()
         redactor.learn_account(capture.directory.stat().st_uid)
+        redactor.learn_environment(capture.read_json(PRIVATE_FILE, dict[str, str], {}))
         redactor.learn_process(capture.run.command, {}, [capture.run.directory])
         for process in capture.processes:
             identity = process.identity
@@ -68,6 +70,10 @@ class Privacy:
         if (mask := self._masks[key]) is None:  # with no layout, only a pointer shows itself to be an argument
             pointers = (at for at, word in words_in(kernarg) if evidence.process.allocations.holding(word, time))
             mask = sum(_bytes_mask(at, 8) for at in pointers)
+        kernel = evidence.kernel(kernel_id)
+        for slot in kernel.slots if kernel else ():
+            if slot.hidden and _is_left_over(kernarg[slot.offset : slot.offset + slot.size]):
+                mask &= ~_bytes_mask(slot.offset, slot.size)
         kept = (int.from_bytes(kernarg, "little") & mask).to_bytes(len(kernarg), "little")
         if kept not in self._scrubbed:  # an argument may be an array of characters
             self._scrubbed[kept] = self.redactor.blank(kept) if _TEXT.search(kept) else kept
@@ -79,7 +85,7 @@ class Privacy:
             return replace(launch, kernarg=b"")
         evidence = Evidence(process, self._capture)
         kernarg = self.kernarg(evidence, launch.kernel_id, launch.kernarg, launch.time)
-        if kernarg == launch.kernarg:
+        if kernarg == launch.kernarg or self._capture.run.trimmed:  # a kept verdict knows more than its records
             return launch
         return replace(launch, kernarg=kernarg, arguments=evidence.arguments(launch.kernel_id, kernarg, launch.time))
 
@@ -103,6 +109,13 @@ def _argument_mask(evidence: Evidence, kernel_id: int) -> int | None:
     for part in (part for argument in arguments if argument.name != "hidden_none" for part in argument.walk()):
         mask |= _bytes_mask(part.offset, part.size) if part.fields is None else 0
     return mask
+
+
+def _is_left_over(hidden: bytes) -> bool:
+    """Runtimes fill in only the hidden arguments that they know: a work-group's side, a count or an address."""
+    if len(hidden) == 4:
+        return bool(_TEXT.match(hidden))
+    return int.from_bytes(hidden, "little") >= 1 << (12 if len(hidden) == 2 else 48)
 
 
 def _bytes_mask(offset: int, size: int) -> int:

@@ -80,7 +80,7 @@ class CaseFinder:
 
     def _case(self, process: Process, verdict: Verdict) -> Case | None:
         variables = process.identity.variables
-        if target := variables.get("TEST_TARGET"):
+        if "//" in (target := variables.get("TEST_TARGET", "")):
             return Case(target, "bazel")
         if self._capture.is_local and (case := self._from_ctest(process, verdict)):
             return case

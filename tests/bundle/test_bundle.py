@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpudiag.analyzers.diagnosis import diagnose
+from gpudiag.analyzers.evidence import Evidence
 from gpudiag.bundle.pack import BundleOptions, write_bundle
 from gpudiag.capture.events import Gpu, Identity, KernelSymbol, MemoryFault
 from gpudiag.capture.records import Allocation, Dispatch, Header, Queue
@@ -162,3 +163,26 @@ def test_a_long_cuda_run_keeps_what_its_verdict_needs(tmp_path, in_flight, is_ke
     assert len(bundle.processes[0].dispatches) < 17_000
     assert "far from the failure" in packed.manifest.left_out[0]
     assert b"JUNK" not in (bundle.directory / "1.rec").read_bytes()
+
+
+def test_bytes_that_are_no_argument_are_zeroed_in_every_dispatch(sample_capture, tmp_path):
+    """Stale text lies in all of each kernarg segment but the explicit arguments, the hidden ones included."""
+    capture = open_capture(shutil.copytree(sample_capture("column_reduce").path, tmp_path / "capture"))
+    [process] = capture.processes
+    evidence = Evidence(process, capture)
+
+    def on_a_background(dispatch, byte):
+        kernarg = process.dispatches.kernarg(dispatch)
+        filled = bytearray(byte * len(kernarg))
+        for offset, size in evidence.layout(dispatch.kernel):
+            filled[offset : offset + size] = kernarg[offset : offset + size]
+        return bytes(filled)
+
+    dispatches = [(dispatch, on_a_background(dispatch, b"Q")) for dispatch in process.dispatches]
+    wanted = [on_a_background(dispatch, b"\0") for dispatch in process.dispatches]
+    records = process_bytes(process.header, process.events, process.queues.values(), dispatches, process.allocations)
+    (capture.directory / f"{process.name}.rec").write_bytes(records)
+
+    [packed] = (bundle := open_capture(write_bundle(open_capture(capture.path), tmp_path / "b.zip").path)).processes
+    assert [packed.dispatches.kernarg(one) for one in packed.dispatches] == wanted
+    assert diagnose(bundle).dispatch.arguments[2].value == {"rows": 317, "cols": 12}

@@ -59,11 +59,6 @@ def capture(tmp_path_factory):
     return record([sys.executable, script, *ARGUMENTS], options).capture
 
 
-@pytest.fixture(autouse=True)
-def the_same_shell(monkeypatch):
-    monkeypatch.setenv("DEPLOY_TOKEN", VARIABLES["DEPLOY_TOKEN"])
-
-
 def everything_in(path):
     with zipfile.ZipFile(path) as archive:
         return {name: name.encode() + archive.read(name) for name in archive.namelist()}

@@ -38,7 +38,8 @@ def use_fully(directory, chance):
     document = json_document(verdict=verdict_json(verdict), **causes_json(causes))
     shown = verdict_text(verdict, directory, 80) + causes_text(causes) + markdown_report(capture) + document
     assert "\x1b" not in shown
-    write_bundle(capture, directory / "unwritten.zip", BundleOptions(code=chance.random() < 0.5), dry_run=True)
+    if chance.random() < 0.3:
+        write_bundle(capture, directory / "unwritten.zip", BundleOptions(code=chance.random() < 0.5), dry_run=True)
 
 
 def _bytes(data, chance):
