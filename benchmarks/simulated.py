@@ -8,7 +8,7 @@ from gpudiag.bisect.judge import Judge
 from gpudiag.bisect.questions import Agenda
 from gpudiag.bisect.trial import WRONG_RESULT, Failure, Observation, Setting, Term, Trial
 
-KNOBS = [Setting(f"KNOB_{number}", "1") for number in range(16)]
+KNOBS = [Setting(f"KNOB_{number}=1") for number in range(16)]
 IN_FLIGHT = 32
 
 

@@ -124,7 +124,7 @@ def knobs_for(libraries: Iterable[str], variables: Mapping[str, str], kind: str,
         readers = [file for file in files if any(fnmatch(file.name, pattern) for pattern in patterns)]
         for knob in knobs:
             name, given, value = knob.assignment.partition("=")
-            setting = Setting(name, value if given else None, f"That points to {knob.points_to}.")
+            setting = Setting(knob.assignment, f"That points to {knob.points_to}.")
             fits = knob.kind in ("", kind) and (knob.picks_kernels or not invalid_launch)
             in_force = variables.get(name) == setting.value or (given and value in variables.get(FLAG_LIST, "").split())
             word = value.lstrip("-").partition("=")[0] if name == FLAG_LIST else name

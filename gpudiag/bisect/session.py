@@ -123,9 +123,8 @@ def _described(bisection: Bisection, options: BisectOptions) -> Bisection:
     for switch in options.switches:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", switch.partition("=")[0]):
             raise UsageError(f"--switch {switch}: expected NAME=VALUE, or NAME to unset it")
-    parts = (switch.partition("=") for switch in dict.fromkeys(options.switches))
     bisection.switches = [
-        Setting(name, value if given else None, _OWN_SWITCH) for name, given, value in parts
+        Setting(switch, _OWN_SWITCH) for switch in dict.fromkeys(options.switches)
     ] or bisection.switches
     wanted = options.only or bisection.wanted or Agenda().wanted
     bisection.wanted = [

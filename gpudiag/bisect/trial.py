@@ -71,12 +71,19 @@ def merged(terms: Iterable[Term]) -> tuple[Term, ...]:
 
 
 class Setting(Struct, frozen=True, omit_defaults=True):
-    name: str
-    value: str | None  # None takes the variable away
+    assignment: str  # NAME=VALUE, in one piece so that a bundle can tell a secret by its name; NAME alone unsets it
     implies: str = ""  # if the failure goes away with it
 
+    @property
+    def name(self) -> str:
+        return self.assignment.partition("=")[0]
+
+    @property
+    def value(self) -> str | None:
+        return self.assignment.partition("=")[2] if "=" in self.assignment else None
+
     def __str__(self) -> str:
-        return f"{self.name} unset" if self.value is None else f"{self.name}={self.value}"
+        return f"{self.name} unset" if self.value is None else self.assignment
 
 
 class Trial(Struct, frozen=True):

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -107,6 +108,16 @@ def test_a_check_can_decline_or_end_the_search(bisected, bugs):
     assert result["trials"][0]["outcome"] == "inconclusive"
     ended = gpudiag("bisect", "--virtual", "gfx90a", "--check", "no-such-check", "--", bugs, "fine", status=125)
     assert "the check could not be run" in ended.stderr
+
+
+def test_a_bundle_carries_the_history_without_a_secret_switch(bisected, bugs):
+    bisected(
+        "--only", "settings", "--max-runs", "2", "--switch", "API_TOKEN=hunter2hunter2", "--", bugs, "twice", status=1
+    )
+    gpudiag("bundle", "-o", "report.zip", status=0)
+    assert load_bisection(open_capture("report.zip")).runs == 2
+    with zipfile.ZipFile("report.zip") as bundle:
+        assert not any(b"hunter2" in bundle.read(name) for name in bundle.namelist())
 
 
 def test_a_capture_from_elsewhere_is_never_run(bisected):
