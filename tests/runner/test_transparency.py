@@ -195,7 +195,7 @@ def test_scripts_start_as_in_a_shell_and_one_that_cannot_leaves_no_capture(wrap,
 
 
 def test_a_full_disk_under_stdout_kills_nothing_and_is_no_success(wrap):
-    with open("/dev/full", "w") as full:
+    with Path("/dev/full").open("w") as full:
         command = wrap("sh", "-c", "echo a; sleep 0.3; echo b; echo alive >&2")
         result = subprocess.run(command, **PIPES | {"stdout": full})
     assert (result.returncode, result.stderr.count("No space left"), "alive" in result.stderr) == (125, 1, True)
@@ -246,10 +246,20 @@ def test_a_shell_sees_the_job_stop_when_the_program_stops_itself(wrap):
     assert terminal.process.wait(30) == 0 and terminal.shown.index(b"status 148") < terminal.shown.index(b"resumed\r\n")
 
 
-def test_a_pager_gets_its_keys_through_stderr(wrap):
-    script = "import os, tty; tty.setcbreak(2); print('press'); print('key:', os.read(2, 1).decode())"
+def test_a_pager_gets_its_keys_through_stderr_and_the_terminal_is_restored(wrap):
+    script = """if True:
+        import os, termios, time, tty
+        cooked = termios.tcgetattr(2)
+        tty.setcbreak(2)
+        print("press")
+        key, saved_by_readline = os.read(2, 1), termios.tcgetattr(0)
+        termios.tcsetattr(2, termios.TCSANOW, cooked)
+        print("key:", key.decode())
+        time.sleep(0.3)
+        termios.tcsetattr(0, termios.TCSANOW, saved_by_readline)
+    """
     terminal = Terminal(wrap(sys.executable, "-c", script))
     terminal.wait_for(b"press")
     os.write(terminal.master, b"q")
     terminal.wait_for(b"key: q")
-    assert terminal.process.wait(30) == 0
+    assert terminal.process.wait(30) == 0 and termios.tcgetattr(terminal.master)[3] & termios.ICANON
