@@ -17,7 +17,7 @@ class Attempt:
         self.began, self.wall_time = time.monotonic_ns(), time.time()
         self.reports: list[pytest.TestReport] = []
         self.warnings: list[warnings.WarningMessage] = []
-        self.completed = False
+        self.completed = self.is_blamed = False
         self.awaited: dict[int, int] = {}  # by queue, its last dispatch that may yet fail
 
     @property
@@ -49,6 +49,7 @@ class Attempt:
 
     def fail(self, text: str, properties: dict[str, str], output: list[str]) -> None:
         """Makes it one failed test, in whichever phase it failed or died. Its own failure stays, below the text."""
+        self.is_blamed = True
         own = [report.longreprtext for report in self.reports if report.failed]
         earlier = {report.when: report for report in self.reports}
         last = self.reports[-1] if self.reports else None

@@ -94,7 +94,7 @@ def _keep_capture(ending: Ending, case: Case, command: list[str]) -> Path:
     """Names it after the test, and makes it tell what the test's report tells. Its command runs that test alone."""
     capture, verdict, text, _ = ending
     directory = capture.directory
-    with suppress(OSError):
+    with suppress(OSError, GpudiagError):
         capture.run.command = command
         save_run(directory, capture.run)
         with (directory / OUTPUT_FILE).open("a", errors="replace") as output:

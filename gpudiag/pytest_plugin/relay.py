@@ -159,7 +159,7 @@ class Relay:
         self._held = []
         if retried:
             alone = [self._run_alone(one.item) for one in retried]
-            if any(one.failed for one in alone):
+            if any(one.is_blamed for one in alone):
                 child.discard()
                 return [one.item for one in again if one not in suspects]
             culprit = alone[-1]

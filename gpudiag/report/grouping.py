@@ -18,7 +18,7 @@ from gpudiag.capture.directory import PROCESS_SUFFIX, RUN_FILE, Capture
 from gpudiag.capture.process import Process
 from gpudiag.report import sections
 from gpudiag.report.json import verdict_json
-from gpudiag.report.suites import Case, CaseFinder
+from gpudiag.report.suites import Case, CaseFinder, kept_cases
 from gpudiag.report.text import verdict_text
 from gpudiag.text import counted, printable
 
@@ -46,8 +46,8 @@ class Cause(NamedTuple):
 
 def failures_in(capture: Capture, verdict: Verdict) -> list[Failed]:
     """`verdict` is the capture's. The processes of one test or one job count once, as the first that failed."""
-    if not verdict.failed:
-        return []
+    if not verdict.failed:  # yet the pytest plugin keeps the capture of any test that died
+        return [Failed(verdict, case, capture.run.command, capture.path) for case in kept_cases(capture).values()]
     failed = list(_failed_processes(capture, verdict))
     # Peers wait for a rank that has failed, so their hangs may seem to start before it.
     failed.sort(key=lambda pair: (pair[1].kind == "hang", pair[0].wall_time(pair[1].time)))

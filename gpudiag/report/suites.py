@@ -60,18 +60,21 @@ def keep_cases(capture: Capture, cases: dict[str, Case]) -> None:
     write_whole(capture.directory / TESTS_FILE, msgspec.json.encode(cases))
 
 
+def kept_cases(capture: Capture) -> dict[str, Case]:
+    return capture.read_json(TESTS_FILE, dict[str, Case], {})
+
+
 class CaseFinder:
     """Names the tests of one capture. What comes from the runner's own files is kept, as its next run replaces them."""
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self._kept = capture.read_json(TESTS_FILE, dict[str, Case], {})
         self._logs: dict[Path, list[_Logged]] = {}
 
     def cases(self, failed: list[tuple[Process, Verdict]]) -> dict[str, Case]:
         """By process name."""
         if self._capture.file(TESTS_FILE):
-            return self._kept
+            return kept_cases(self._capture)
         cases = {process.name: case for process, verdict in failed if (case := self._case(process, verdict))}
         if cases and self._capture.is_local and self._capture.run.outcome not in ("running", "external"):
             with suppress(OSError):
@@ -108,7 +111,7 @@ class CaseFinder:
         logged = self._ctest_log(identity.directory) or self._ctest_log(identity.executable) or self._run_log
         started = [test for test in logged if _starts(test.command, identity.command)]
         marks = [hex(queue.address) for queue in process.queues.values() if queue.address]
-        marks += [hex(verdict.address)] if (verdict.address or 0) >> 32 else []  # type: ignore[arg-type]
+        marks += [hex(verdict.address)] if verdict.address and verdict.address >> 32 else []
         found = started or [test for test in logged if not test.case.passed]
         narrowings = (
             lambda test: any(mark in test.output for mark in marks),

@@ -148,7 +148,7 @@ def test_ptx_loses_the_strings_that_it_spells_as_numbers():
 
 def test_only_the_runtimes_part_of_a_line_is_a_message():
     output = (
-        "batch 7 of private.csv Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x2000. Reason: Unknown\n"
+        "private.csv Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x2000. Reason: Unknown\n"
         "private words\n"
         "RuntimeError: private HIP error: invalid argument while reading private.csv\n"
         "terminate called after throwing an instance of 'std::runtime_error'\n  what():  private\n"

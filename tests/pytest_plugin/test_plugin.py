@@ -88,6 +88,8 @@ def test_failures_that_end_no_process_and_crashes_that_are_not_the_gpus(suite):
         "test_expected_refusal": "passed",
         "test_unrelated_failure": "failure",
         "test_refused": "launch-refused",
+        "test_ignores_a_refusal": "launch-refused",
+        "test_finds_the_last_error": "passed",
         "test_child_process": "memory-fault",
         "test_segfault": "host-crash",
         "test_exit": "failure",
@@ -96,6 +98,7 @@ def test_failures_that_end_no_process_and_crashes_that_are_not_the_gpus(suite):
     }
     assert tests["test_known"]["outcome"] == "skipped"
     assert "exited with status 3" in tests["test_exit"]["text"]
+    assert "test_exit\n" in gpudiag("report", "kept", "--skip-list", "-", cwd=suite, status=0).stdout
     assert "HipError" in tests["test_refused"]["text"]
     # Not the refusal that an earlier test in the same process expected.
     assert verdict_of(suite / tests["test_refused"]["gpudiag.capture"])["dispatch"]["workgroup"] == [2048, 1, 1]
@@ -111,7 +114,8 @@ def test_a_runtime_that_outlives_its_error_is_replaced(suite):
 def test_suspects_of_several_tests_are_run_alone_and_a_hang_is_ended(suite):
     _, tests = run(suite, "unclear.py", *ON_A_GPU, "--gpudiag-timeout", "10")
     expected = {"test_chases": "memory-fault", "test_peeks": "passed", "test_hangs": "hang", "test_after": "passed"}
-    assert outcomes(tests) == expected
+    assert outcomes(tests) == expected | {"test_chases_only_once": "passed", "test_peeks_again": "memory-fault"}
+    assert "test_chases_only_once; running tests alone did not settle it" in tests["test_peeks_again"]["text"]
 
 
 def test_a_suite_without_gpu_failures_behaves_as_without_the_flag(suite):

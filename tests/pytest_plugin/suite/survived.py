@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import os
 import subprocess
@@ -20,6 +21,15 @@ def test_unrelated_failure(gpu):
 
 def test_refused(gpu):
     gpu.launch(gpu.fill, 1, 2048, gpu.malloc(4))
+
+
+def test_ignores_a_refusal(gpu):
+    with contextlib.suppress(gpu.HipError):
+        gpu.launch(gpu.through_null, 1, 2048, gpu.malloc(4))
+
+
+def test_finds_the_last_error(gpu):
+    gpu.check(gpu.hip.hipGetLastError())
 
 
 def test_child_process():

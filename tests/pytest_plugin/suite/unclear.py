@@ -1,3 +1,6 @@
+from pathlib import Path
+
+
 def test_chases(gpu):
     table = gpu.upload([1 << 40, 0, 0], "Q")
     gpu.launch(gpu.peek, 1, 1, table)
@@ -18,3 +21,14 @@ def test_hangs(gpu):
 
 def test_after(gpu):
     gpu.synchronize()
+
+
+def test_chases_only_once(gpu):
+    table = gpu.upload([gpu.malloc(1).value if Path("chased").exists() else 1 << 40, 0, 0], "Q")
+    Path("chased").touch()
+    gpu.last_table = table
+    gpu.launch(gpu.chase, 1, 1, table)
+
+
+def test_peeks_again(gpu):
+    test_peeks(gpu)
