@@ -12,6 +12,7 @@ from gpudiag.capture.process import Process
 from gpudiag.capture.progress import STALL_NANOSECONDS, busy_queues, stall_of
 from gpudiag.text import counted
 
+_A_BLOCKED_STREAM = "an event, a copy or a host function that a stream waits for in vain"
 _ECC = 2  # hsa_amd_hw_exception_reset_cause_t
 
 
@@ -25,11 +26,14 @@ def explain_hang(evidence: Evidence) -> Verdict | None:
     blamed, began = blame(evidence, None, best), process.header.look_time - stall
     facts = ["A kernel that only needs longer would look the same.", *twins_note(best, blamed)] if pending else []
     next_step = "Look in the kernel for a loop or a wait that cannot end with these arguments."
-    if all(dispatch.packet_index > process.queues[dispatch.queue].read_index for dispatch in pending):
-        facts[:1] = ["Hardware's read index had reached no unfinished kernel, so none may have started."]
+    unread = all(dispatch.packet_index > process.queues[dispatch.queue].read_index for dispatch in pending)
+    if not pending:
+        next_step = f"Look for {_A_BLOCKED_STREAM}."
+    elif unread and process.identity.vendor == "amd":
+        facts[:1] = ["Hardware's read index, which can lag, had reached no unfinished kernel: none may have started."]
         blamed = blame(evidence, None, [], best)
-        next_step = "Look for a stream that waits for an event, a copy or a host function that never completes."
-    elif len(pending) > 1:
+        next_step = f"Look for {_A_BLOCKED_STREAM}, then for a loop in the kernel."
+    if len(pending) > 1:
         limited = replace(evidence.run, timeout=evidence.run.timeout or round(evidence.run.seconds * 2 + 10))
         next_step = proof_step(evidence, best, run=limited)
     idle = [queue for queue in process.queues.values() if queue not in busy]

@@ -144,15 +144,21 @@ def _from_page(evidence: Evidence, fault: MemoryFault, matcher: _Matcher) -> dic
     if hits and "dispatch" not in fields:
         fields["summary"] = sentence(hits[0].match.what.format("an argument"))
         facts.append("The arguments of several kernels fit that.")
-    if not proved:
+    # Serialising would only hide a free that came too early.
+    if not proved and not ("dispatch" in fields and hits and _freed_under_it(hits[0], fault)):
         fields["next_step"] = proof_step(evidence, best, others) if best else _IF_NONE_RAN
-    elif hits and _may_be_chance(hits[0]):
+    elif hits and proved and _may_be_chance(hits[0]):
         fields["next_step"] = f"{fields['next_step'].rstrip('.')}, then any pointer that the kernel reads from memory."
     return fields | {"evidence": [*facts, _what_was_running(running, proved), *twins_note(best, fields)]}
 
 
 def _remoteness(hit: _Hit, first: _Hit) -> int:
     return hit.match.distance if hit.match.relation == first.match.relation else 1 << 64
+
+
+def _freed_under_it(hit: _Hit, fault: MemoryFault) -> bool:
+    held = hit.match.allocation if hit.match.relation == Relation.INSIDE else None
+    return held is not None and held.live_at(hit.dispatch.time) and held.freed_by(fault.time)
 
 
 def _may_be_chance(hit: _Hit) -> bool:
@@ -164,7 +170,7 @@ def _doubts(evidence: Evidence, fault: MemoryFault, hit: _Hit, matcher: _Matcher
     facts, allocation = [], hit.match.allocation
     if evidence.state(hit.dispatch, fault) == "finished":
         facts.append("The dispatch had signalled its end before the fault was reported.")
-    elif allocation and allocation.live_at(hit.dispatch.time) and allocation.freed_by(fault.time):
+    elif _freed_under_it(hit, fault):
         facts.append("It was freed after the launch, with no wait for the kernel.")
     if hit.match.relation != Relation.NEAR:
         return facts

@@ -77,6 +77,13 @@ def test_verdict(run, way):
     assert [phrase for phrase in phrases if phrase not in text] == [], text
 
 
+def test_a_free_under_a_running_kernel_is_not_sent_to_be_serialised(tmp_path):
+    options = RunOptions(output=tmp_path, virtual="gfx90a", quiet=True, timeout=60)
+    verdict = diagnose(record([sys.executable, str(SOURCE.with_name("early_free.py"))], options).capture)
+    assert "It was freed after the launch, with no wait for the kernel." in verdict.evidence
+    assert verdict.next_step.startswith("Free `values` only after")
+
+
 def test_a_leak_is_summed_at_its_own_line_and_not_at_a_header(run):
     _, verdict = run("leak")
     assert verdict.evidence[0].startswith("15 allocations (15 GiB in all)")
