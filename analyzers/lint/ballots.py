@@ -27,10 +27,10 @@ def ballot_suspects(stream: Stream) -> Indices:
     writes = np.sort(np.concatenate([[0], made * count + 2 * makers + 1, spoiled * count + 2 * spoilers]))
     reads = (read & ~1) * count + 2 * users
     seen = writes[np.maximum(np.searchsorted(writes, reads) - 1, 0)]
-    of_mask, upper = (seen & 1 == 1) & (reads - seen <= 2 * _REACH), read & 1 == 1
-    suspects = stream.owners(users[of_mask & ~np.isin(seen, seen[of_mask & upper])])
-    halves = (stream.owners(users[read == register]) for register in (encodings.EXEC, encodings.EXEC + 1))
-    return np.union1d(suspects, np.setdiff1d(*halves))
+    of_mask, is_upper = (seen & 1 == 1) & (reads - seen <= 2 * _REACH), read & 1 == 1
+    suspects = stream.owners(users[of_mask & ~np.isin(seen, seen[of_mask & is_upper])])
+    lower, upper = (stream.owners(users[read == register]) for register in (encodings.EXEC, encodings.EXEC + 1))
+    return np.union1d(suspects, np.setdiff1d(lower, upper))
 
 
 def _scalars_read(stream: Stream) -> tuple[Indices, Indices]:

@@ -145,7 +145,7 @@ def _lint_capture(path: Path, target: str | None, linter: CodeLinter, on_progres
         if process.identity.vendor == "nvidia" and not target:
             raise UsageError(f"{path} was recorded on an NVIDIA GPU", "name the AMD GPU to port to: --target gfx942")
     if not symbols:
-        raise GpudiagError(f"{path} holds no launches")
+        raise GpudiagError(f"{path} holds no launches", "lint the program or library itself")
     narrow = set(map(demangle, symbols)) - wide
     for done, (code, names) in enumerate(launched.items(), 1):
         found = linter.findings(code, [kernel for kernel in code.kernels if kernel.name in names])

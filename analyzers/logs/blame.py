@@ -4,6 +4,7 @@ from gpudiag.analyzers.logs.messages import Message
 from gpudiag.analyzers.logs.records import LogEvidence, omitted_pointers
 from gpudiag.analyzers.logs.trace import LoggedLaunch
 from gpudiag.analyzers.memory_fault import explain_fault
+from gpudiag.analyzers.placement import describe_allocation
 from gpudiag.analyzers.queue_error import explain_queue_error
 from gpudiag.analyzers.refused_launch import explain_refusal
 from gpudiag.analyzers.statuses import queue_status_of
@@ -72,6 +73,10 @@ def _by_limit(verdict: Verdict, cause: Message, evidence: LogEvidence, queues: s
             _name(verdict, judged.dispatch, "proved", [])
             _take_reasons(verdict, judged)
             return True
+        if judged.confidence == "likely" and judged.dispatch and judged.dispatch.reason not in ("", "in flight"):
+            _name(verdict, judged.dispatch, "likely", judged.candidates)
+            verdict.evidence += judged.evidence
+            return True
     return False
 
 
@@ -105,22 +110,27 @@ def _by_pointers(verdict: Verdict, evidence: LogEvidence, running: list[Dispatch
         fault = MemoryFault(address=verdict.address, time=trace.time + 1, dispatches=max(evidence.logged))
         judged = explain_fault(evidence, fault)
         blamed, numbers = judged.dispatch, {dispatch.number for dispatch in running}
-        if blamed and blamed.reason not in ("", "in flight") and blamed.number in numbers:
+        held = evidence.process.allocations.holding(verdict.address, fault.time)
+        if held and held.freed_by(fault.time) and judged.allocation != held:
+            # The pointer was in a struct or in memory, which the trace does not show.
+            verdict.summary = f"Use after free: the address is in {describe_allocation(held)}, which had been freed."
+            verdict.allocation = held
+        elif blamed and blamed.reason not in ("", "in flight") and blamed.number in numbers:
             verdict.summary, verdict.allocation = judged.summary, judged.allocation
             if settled:
                 verdict.next_step = judged.next_step
             else:
                 _name(verdict, blamed, judged.confidence, judged.candidates)
             return
-    odd = [(one, left) for one in running if (left := omitted_pointers(evidence.trace, evidence.logged[one.number]))]
-    if len(odd) == 1:
-        dispatch, indices = odd[0]
+    omitted = omitted_pointers(evidence.trace)
+    if len(odd := [dispatch for dispatch in running if dispatch.time in omitted]) == 1:
+        dispatch = odd[0]
         if not settled:
             others = [launch for launch in verdict.candidates if launch.number != dispatch.number]
             _name(verdict, evidence.launch(dispatch), "likely", others)
         verdict.evidence.insert(
             0,
-            f"This launch has no line for arg{indices[0]}, as other launches of the kernel have:"
+            f"This launch has no line for arg{omitted[dispatch.time]}, as other launches of the kernel have:"
             " the runtime leaves out a pointer that lies in no allocation.",
         )
 

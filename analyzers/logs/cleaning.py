@@ -20,6 +20,7 @@ _PREFIXES = (
     r"[\w.-]{1,60} {1,20}\|(?= )",  # docker compose
     r"={9}(?= )",  # compute-sanitizer
     r'"[^\n]{0,200}\}\n\{[^\n]{0,200}?"(?:log|data|message|msg)": ?"',  # one JSON object for each line
+    r"(?:#|//)(?= )",  # a comment
     r"E(?=   )",  # pytest
 )
 _PREFIX = re.compile(rf"\n(?:[ \t]{{0,8}}(?:{'|'.join(_PREFIXES)}) ?){{1,8}}")

@@ -12,13 +12,13 @@ from gpudiag.analyzers.logs.reading import Reading
 from gpudiag.analyzers.logs.runners import failed_tests, tests_around
 from gpudiag.analyzers.logs.scan import Surroundings
 from gpudiag.analyzers.verdict import ProcessLabel, Verdict
-from gpudiag.codeobject.names import demangle
+from gpudiag.codeobject.names import demangle, short_name
 from gpudiag.text import counted, listed
 
 # One failure may be told in several messages, which lie within this many lines of each other.
 _ONE_EVENT = 40
 _TRAPS = (0x1016, 710, 719)
-_NOT_A_KERNEL = re.compile(r"operator\(\)|lambda|^(?:unknown|<module>|)$")
+_NOT_A_KERNEL = re.compile(r"operator\(\)|lambda|_call_with_frames|^(?:unknown|<module>|)$")
 _MOST_TESTS_NAMED = 5
 
 
@@ -180,15 +180,25 @@ def _add_place(verdict: Verdict, cause: Message, reading: Reading) -> None:
         if not verdict.status and (status := next((one for one in statuses if one and one.code in _TRAPS), None)):
             verdict.status, verdict.status_code = status.name, status.code
         if verdict.confidence != "proved" and not _NOT_A_KERNEL.search(assertion.function):
-            if not (verdict.kernel and assertion.function.partition("(")[0] in verdict.kernel):
-                verdict.kernel, verdict.dispatch = assertion.function, None
-                verdict.notes.append(
-                    "The name is that of the function with the assertion, which a kernel may have called."
-                )
-            verdict.confidence = "likely"
+            _take_asserting_function(verdict, assertion.function)
     if verdict.kind != "hang" and (site := site_in(reading)):
         add_site(verdict, site)
         verdict.lines.append(reading.with_role("wave")[0].line)
+
+
+def _take_asserting_function(verdict: Verdict, function: str) -> None:
+    """The compiler spells a signature otherwise than the demangler does, so only the bare names are compared."""
+    launches = [launch for launch in (verdict.dispatch, *verdict.candidates) if launch]
+    own = [launch for launch in launches if _bare(launch.kernel) == _bare(function)]
+    verdict.kernel, verdict.confidence = own[0].kernel if own else function, "likely"
+    verdict.dispatch = own[0] if len(own) == 1 else None
+    verdict.candidates = own if len(own) > 1 else [] if own else launches
+    if not own:
+        verdict.notes.append("The name is that of the function with the assertion, which a kernel may have called.")
+
+
+def _bare(signature: str) -> str:
+    return short_name(signature).partition("<")[0].rpartition("::")[2]
 
 
 def _add_the_rest(verdict: Verdict, cause: Message, reading: Reading) -> None:

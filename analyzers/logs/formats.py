@@ -45,7 +45,7 @@ class Format(Struct, frozen=True):
 _QUEUE = r"(?:Queue\s*(?P<queue>0x[0-9a-f\n]+)\s*)?"
 _VENDORS: dict[str, Api] = {"HIP": "hip", "CUDA": "cuda"}
 _HSA = "HSA_STATUS_ERROR"
-_PLACE = r"(?P<file>[^\s:\]]+):(?P<line>\d+):\s*(?P<function>(?:(?!\S:\d+:\s)[\s\S]){1,900}?):\s*"
+_PLACE = r"(?<![^\s:\]])(?P<file>[^\s:\]]+):(?P<line>\d+):\s*(?P<function>(?:(?!:\d+:\s)[\s\S]){1,900}?):\s*"
 _THREAD = r"block:\s*\[(?P<block>[\d,\s]+)\],\s*thread:\s*\[(?P<thread>[\d,\s]+)\]\s*"
 _DRIVER = r"(?:amdgpu|\[drm|kfd)[\s\S]{0,160}"
 _RESET = "Read dmesg from before the reset, and compare the driver and firmware with what this ROCm supports."
@@ -115,6 +115,7 @@ FORMATS = (
     Format("ROCr", "hang", "HW Exception by GPU node-{node}<<…reason :{reason}|>>"),
     Format("HIP", "queue", f"aborting with error : {_HSA}{{status}}<<…Available Free mem : {{free_mb}} MB|>>",
            before=_QUEUE, prefix=_HSA),
+    Format("HIP", "queue", "aborting with status: {code}"),
     Format("ROCr", "queue", f"Queue error<<:| ->> {_HSA}{{status}}", prefix=_HSA),
     Format("ROCr", "queue", f"inactivated due to async error:…{_HSA}{{status}}", prefix=_HSA),
     Format("HCC", "queue", f"HCC STATUS_CHECK Error: {_HSA}{{status}}<<…at file:{{path}}|>>", prefix=_HSA),
@@ -125,6 +126,10 @@ FORMATS = (
            "<< for kernel {kernel}|>>", api="hip", code=719),
     Format("HIP", "no-code", "Unable to find code object for all current devices", api="hip", code=209),
     Format("HIP", "no-code", "No device code available for function: {kernel}", api="hip", code=209),
+    Format("HCC", "no-code", "Missing metadata for __global__ function: {kernel}", api="hip", code=209),
+    *(Format("HIP", "status", words, says="The runtime could not find a device variable in the code that it loaded.",
+             advice="Check that the code was built for this GPU, and that the variable is not static or inline.")
+      for words in ("Cannot create GlobalVar Obj", "Cannot register Static Global Var")),
     Format("HIP", "caution", "Cannot find CO in the bundle…{target}",
            says="A binary has no code for {target}, which matters only if one of its kernels is launched."),
     Format("HIP", "caution", "No compatible code objects found for…{target}",
@@ -146,7 +151,7 @@ FORMATS = (
     Format("rocgdb", "wave", "received signal SIG{signal}, …AMDGPU <<Wave|Lane>>"),
 
     # The kernel's log
-    Format("dmesg", "fault", "page fault (src_id<<…process {library} pid {pid}|>><<…at address {address}|>>"),
+    Format("dmesg", "fault", "page fault (src_id<<…process {library} pid {pid}|>><<…at <<address|page>> {address}|>>"),
     Format("dmesg", "fault", "in page starting at address {address}"),
     Format("dmesg", "fault", "GPU fault detected: {_number}", before=_DRIVER),
     Format("dmesg", "hang", "failed to respond to msg", before=r"MES(?:\(\d\))?\s*", advice=_RESET,

@@ -118,11 +118,13 @@ def interpret(sighting: Sighting) -> Message | None:
 
 def _gpu_status(message: Message, sighting: Sighting) -> Message | None:
     form = message.format
-    if form.code:
-        status: Status | None = queue_status_of(form.api or "hsa", form.code)
+    if code := form.code or message.number("code"):
+        status: Status | None = queue_status_of(form.api or "hsa", code)
     elif form.role == "wave":
         reasons = re.findall(r"[A-Z_]+", message.word("reason") + message.word("signal"))
         status = next((queue_status_of("hsa", _STOPS[reason]) for reason in reasons if reason in _STOPS), None)
+    elif not form.prefix:
+        return None
     elif (status := _named(message)) and status.code is not None:
         if form.source == "HCC" and not _is_hcc_queue_error(message, status.code):
             return _reported(message, status)

@@ -28,7 +28,7 @@ class LogEvidence(Evidence):
         self, trace: Trace, target: str, earlier_launches: int = 0, bounds: tuple[str, int] | None = None
     ) -> None:
         self.trace = trace
-        self.logged = dict(enumerate(trace.launches, earlier_launches + 1))
+        self.logged = dict(enumerate(trace.launches, earlier_launches + trace.forgotten + 1))
         self._by_time = {launch.time: launch for launch in trace.launches}
         self._symbols = _symbols(trace.launches, bounds)
         self.queue_ids = {stream: min(index, QUEUE_SLOTS) for index, stream in enumerate(_streams(trace), 1)}
@@ -102,16 +102,16 @@ class LogEvidence(Evidence):
         ]
 
 
-def omitted_pointers(trace: Trace, launch: LoggedLaunch) -> list[int]:
-    """The runtime prints no line for a pointer that lies in no allocation. Null is one, and is often meant."""
-    known = {
-        index
-        for other in trace.launches
-        if other.name == launch.name
-        for index, argument in other.arguments.items()
-        if argument.is_pointer
-    }
-    return sorted(known - set(launch.arguments)) if launch.arguments and launch.call else []
+def omitted_pointers(trace: Trace) -> dict[int, int]:
+    """By a launch's time, the first pointer that it has no line for, though other launches of its kernel do.
+
+    The runtime prints none for a pointer that lies in no allocation. Null is one, and is often meant.
+    """
+    pointers: dict[str, set[int]] = {}
+    for launch in trace.launches:
+        pointers.setdefault(launch.name, set()).update(at for at, one in launch.arguments.items() if one.is_pointer)
+    whole = (launch for launch in trace.launches if launch.arguments and launch.call)
+    return {launch.time: min(left) for launch in whole if (left := pointers[launch.name] - set(launch.arguments))}
 
 
 def _streams(trace: Trace) -> list[str]:

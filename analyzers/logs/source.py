@@ -33,8 +33,8 @@ def explain(log: str | Path, on_progress: Callable[[int], None] | None = None) -
     if isinstance(log, str) and not os.path.exists(log):  # noqa: PTH110
         if verdict := explain_status(log):
             return verdict
-        if " " in log and ((verdict := explain_text(log)).failed or "\n" in log):
-            return verdict
+        if " " in log and ((pasted := explain_text(log)).failed or "\n" in log):
+            return pasted
         raise GpudiagError(f"{log[:200]} is not a file, nor a status or a message that gpudiag knows")
     with Path(log).open("rb") as stream:
         return explain_file(stream, str(log), on_progress)

@@ -29,6 +29,8 @@ _PACKET = re.compile(
 )
 _HCC_LAUNCH = re.compile(rf"'(.+?)'\s*gridDim:\{{{_THREE}\}}\s*groupDim:\{{{_THREE}\}}\s*sharedMem:\+?(\d{{1,10}})")
 _STREAM = re.compile(r"stream:\s*(\S+?)(?:,|\s|$)")
+_MOST_LAUNCHES = 1000
+_MOST_ARGUMENTS = 128
 _NULL_STREAM = "<null>"
 _WAITS_FOR_ALL = ("hipDeviceSynchronize", "hipCtxSynchronize")
 _WAITS_FOR_STREAM = ("hipStreamSynchronize", "hipMemcpyWithStream", "hipMemcpy", "hipMemcpyDtoH", "hipMemcpyHtoD")
@@ -77,6 +79,7 @@ class Trace:
         self.whole = from_start  # every launch that can be in flight is in the log
         self.from_start = from_start
         self.tangled = False  # holds the lines of several threads or processes that cannot be told apart
+        self.forgotten = 0  # launches that made way for later ones
         self.time = 0
         self._live: dict[int, Buffer] = {}
         self._unfinished: list[LoggedLaunch] = []
@@ -117,9 +120,10 @@ class Trace:
 
     def _paused(self, launch: LoggedLaunch) -> None:
         """Now and then any launch waits, for room for its arguments. Only serialising makes each of them wait."""
+        if not launch.call:
+            return
         earlier = next((one for one in reversed(self.launches) if one.call and one is not launch), None)
-        launch.paused = bool(launch.call)
-        launch.waited = launch.paused and (earlier.paused if earlier else self.from_start)
+        launch.paused, launch.waited = True, earlier.paused if earlier else self.from_start
         if launch.waited and earlier:
             self._finish(earlier.time, earlier.stream)
 
@@ -134,6 +138,11 @@ class Trace:
         launch.submitted, launch.time = True, self.time
         self.launches.append(launch)
         self._unfinished.append(launch)
+        if len(self.launches) > _MOST_LAUNCHES:
+            self.forgotten += 1
+            if not self.launches.pop(0).finished:
+                self.whole = False
+                del self._unfinished[0]
 
     def _called(self, thread: str, call: str, arguments: str, line: int) -> None:
         previous, its_arguments, _ = self.calls.get(thread, ("", "", 0))
@@ -175,7 +184,7 @@ class Trace:
     def _argument(self, launch: LoggedLaunch, found: re.Match[str]) -> None:
         index, label, pointer, start, end, value, size = found.groups()
         number = number_in((pointer or value).lstrip("-"))
-        if number is not None:
+        if number is not None and int(index) < _MOST_ARGUMENTS:
             name = re.search(r"\w+(?= $)", label)
             signed = -number if value and value.startswith("-") else number
             launch.arguments[int(index)] = LoggedArgument(

@@ -146,5 +146,5 @@ def _describe_call(verdict: Verdict, cause: Message) -> None:
         verdict.summary = f"A host call failed: {status.meaning}."
     if status.api == "hsa" and status.code == 0x1001 and cause.format.prefix and not cause.call:
         verdict.notes.append(f"Had a queue reported it, it would mean that {queue_status_of('hsa', 0x1001).meaning}.")
-    if cause.standing == Standing.TRACED:
-        verdict.notes.append("Only the runtime's trace shows this failure: the program may have expected it.")
+    if cause.format.role == "returned":
+        verdict.notes.append("This is from the runtime's trace: a program that tries things out may have expected it.")

@@ -99,6 +99,18 @@ def case(text, kind, **fields):
         case(
             f"Queue error: {HSA}INVALID_DISPATCH_PARAMETERS", "queue-error", status=HSA + "INVALID_DISPATCH_PARAMETERS"
         ),
+        case("Device::callbackQueue aborting with status: 0x29", "memory-fault", status_code=0x29),
+        case(
+            "[mmhub] VMC page fault (src_id:0 ring:9)\n  at page 0x00005b0000007000 from 18",
+            "memory-fault",
+            address=0x5B0000007000,
+        ),
+        case(
+            "a.cpp:3: note: unrelated\n:0: : Device-side assertion `bounds' failed.",
+            "device-assert",
+            kernel=None,
+            source=None,
+        ),
         case(f"Queue error: {HSA}OF_NEXT_YEAR: words", "queue-error", status=HSA + "OF_NEXT_YEAR"),
         case(f"### HCC STATUS_CHECK Error: {HSA}INVALID_ARGUMENT (0x1001) at file:copy.cpp line:9", "api-error"),
         case(f"AMDGPU fatal error 1: Received error in queue 0x7f: {HSA}INVALID_ALLOCATION: No.", "queue-error"),
