@@ -19,8 +19,8 @@ SOURCES = {
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fPIC", "-shared", "-fvisibility=hidden", "-D_GNU_SOURCE"]
 # Bound at load, so that a crash handler needs no lazy lookup; never unloaded, as threads and handlers outlive dlclose.
 FLAGS += ["-Wl,-z,now,-z,nodelete"]
-# No call into the loader, which may allocate, for each use of a thread's few bytes.
-FLAGS += ["-ftls-model=initial-exec"]
+# Spares each launch its calls into the loader. Only for a library that is always preloaded: the space is scarce later.
+OWN_FLAGS = {"rocm": ["-ftls-model=initial-exec"]}
 
 
 def compile_library(name: str, directory: Path = PACKAGE / "_lib") -> Path:
@@ -30,7 +30,7 @@ def compile_library(name: str, directory: Path = PACKAGE / "_lib") -> Path:
     partial = library.with_suffix(f".{os.getpid()}")
     sources = [path for pattern in SOURCES[name] for path in sorted(PACKAGE.glob(pattern))]
     compiler = shlex.split(os.environ.get("CC", "cc"))
-    flags = FLAGS + shlex.split(os.environ.get("CFLAGS", ""))
+    flags = FLAGS + OWN_FLAGS.get(name, []) + shlex.split(os.environ.get("CFLAGS", ""))
     subprocess.run([*compiler, *flags, *sources, "-o", partial, "-pthread", "-ldl"], check=True)
     return partial.replace(library)
 

@@ -69,6 +69,7 @@ _RDNA4 = _like(_RDNA3_LARGE, generation=12, generic="gfx12-generic", max_wave_sc
 _PROCESSORS: list[tuple[Architecture | None, dict[str, int]]] = [
     (None, {"gfx600": 0x20, "gfx601": 0x21, "gfx602": 0x3A, "gfx700": 0x22, "gfx701": 0x23, "gfx702": 0x24}),
     (None, {"gfx703": 0x25, "gfx704": 0x26, "gfx705": 0x3B, "gfx1250": 0x49, "gfx1251": 0x5A}),
+    (None, {"gfx1170": 0x5D, "gfx1171": 0x5E, "gfx1172": 0x5C, "gfx12-5-generic": 0x5B, "gfx1310": 0x50}),
     (_GCN3, {"gfx802": 0x29, "gfx803": 0x2A, "gfx805": 0x3C}),
     (_like(_GCN3, features=("xnack",)), {"gfx801": 0x28, "gfx810": 0x2B}),
     (_GCN5, {"gfx900": 0x2C, "gfx902": 0x2D, "gfx904": 0x2E, "gfx909": 0x31, "gfx90c": 0x32, "gfx9-generic": 0x51}),
@@ -125,7 +126,9 @@ class Fit(NamedTuple):
 def runs_on(code_target: str, device_target: str) -> Fit:
     code, device = parse_target(code_target), parse_target(device_target)
     limits = architecture(device.processor)
-    if code.processor not in (device.processor, limits and limits.generic):
+    family = code.processor.removesuffix("-generic").replace("-", "")
+    may_cover = not limits and family != code.processor and device.processor.startswith(family)
+    if code.processor not in (device.processor, limits and limits.generic) and not may_cover:
         return Fit(f"the code is for {code.processor} and the GPU is {device.processor}")
     for feature, needed, present in (("sramecc", code.sramecc, device.sramecc), ("xnack", code.xnack, device.xnack)):
         if needed is not None and present is not None and needed != present:

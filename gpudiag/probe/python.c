@@ -106,11 +106,15 @@ static inline uint64_t hash_of_text(const char *object) {
 uint64_t python_hash(uint64_t hash, const struct python_frame *frames, size_t count) {
     enum { LINE_TABLE_SAMPLE = 32 }; /* a long table is told apart by its size, its start and its address */
     const struct layout offsets = count ? *layout : LAYOUTS[0];
+    const char *file_name = NULL;
+    uint64_t file_hash = 0;
     for (const struct python_frame *frame = frames; frame < frames + count; frame++) {
+        if (POINTER(frame->code, offsets.file) != file_name)
+            file_hash = hash_of_text(file_name = POINTER(frame->code, offsets.file));
         const char *lines = POINTER(frame->code, offsets.line_table);
         size_t size = FIELD(size_t, lines, OBJECT_LENGTH);
         uint64_t place = (uint64_t)FIELD(int, frame->code, offsets.first_line) << 32 | (uint32_t)frame->offset;
-        uint64_t file = hash_word(hash_of_text(POINTER(frame->code, offsets.file)), place);
+        uint64_t file = hash_word(file_hash, place);
         uint64_t name = hash_of_text(POINTER(frame->code, offsets.name));
         uint64_t table = size <= LINE_TABLE_SAMPLE ? digest(lines + BYTES_DATA, size)
                                                    : digest(lines + BYTES_DATA, LINE_TABLE_SAMPLE) + (uintptr_t)lines;

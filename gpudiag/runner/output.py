@@ -33,6 +33,7 @@ class Relay:
         if self._terminal is not None:
             termios.tcsetattr(self.writer, termios.TCSANOW, termios.tcgetattr(self._terminal))
             self._modes = termios.tcgetattr(self.writer)
+            self._changed_modes = False
             self._name = os.ttyname(self.writer)
             self.copy_window_size()
         self._ended_reader, self._ended_writer = os.pipe()
@@ -47,6 +48,10 @@ class Relay:
         if self._thread.is_alive():
             self._thread.join()
         os.close(self._ended_reader)
+        # Modes are copied a moment late, and a program may have saved the old ones meanwhile and put them back.
+        if self._terminal is not None and self._changed_modes:
+            with suppress(termios.error):
+                termios.tcsetattr(self._terminal, termios.TCSADRAIN, self._modes)
 
     def copy_window_size(self) -> None:
         if self._terminal is not None:
@@ -121,7 +126,7 @@ class Relay:
         """curses sets the terminal's modes through stdout."""
         with suppress(termios.error):
             if (modes := termios.tcgetattr(self._reader)) != self._modes:
-                self._modes = modes
+                self._modes, self._changed_modes = modes, True
                 termios.tcsetattr(terminal, termios.TCSADRAIN, modes)
 
     def _leave_to_orphans(self) -> None:

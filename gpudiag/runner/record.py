@@ -18,6 +18,7 @@ from gpudiag.errors import GpudiagError, UsageError
 from gpudiag.runner import machine
 from gpudiag.runner.launch import find_program, start
 from gpudiag.runner.output import Streams
+from gpudiag.runner.private import note_private_variables
 from gpudiag.runner.selectors import SELECTOR_VARIABLES, selectors_in, with_absolute_files
 from gpudiag.runner.signals import Signals
 from gpudiag.runner.supervise import Supervisor
@@ -105,6 +106,7 @@ def record(
             save_run(directory, run)
     capture = Capture(directory)
     capture.run = run
+    note_private_variables(capture, variables)
     status = TIMEOUT_STATUS if run.outcome == "timeout" else _shell_status(run.status)
     return Recording(capture, status or GpudiagError.exit_status * streams.lost_stdout)
 

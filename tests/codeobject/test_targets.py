@@ -82,3 +82,7 @@ def test_registers_and_lds_bound_a_launch():
     assert [largest_workgroup(architecture("gfx90a"), vgprs=count) for count in (128, 129, 512)] == [1024, 768, 256]
     assert largest_workgroup(architecture("gfx1030"), vgprs=128, cu_mode=True) == 512
     assert occupancy(architecture("gfx1100"), vgprs=8, lds_bytes=65537, workgroup_size=64) == (0, 16, "LDS")
+
+
+def test_generic_code_is_not_ruled_out_for_a_gpu_of_its_family_that_is_not_in_the_table():
+    assert runs_on("gfx12-5-generic", "gfx1250") and not runs_on("gfx11-generic", "gfx1250")

@@ -135,3 +135,8 @@ def test_no_descriptor_is_held_so_closing_them_all_loses_nothing(run, workload):
     ran = run(workload, "descriptors", gpu="gfx90a,execute=no")
     assert (ran.status, ran.stdout) == (0, "")
     assert tagged_launches(ran.process)[1].tolist() == list(range(6000))
+
+
+def test_a_refusal_does_not_deadlock_with_a_thread_that_loads_code(run, workload, modules):
+    with run.started(workload, "load-and-refuse", 50, modules[0], rocm="6.3.3", gpu="gfx90a,execute=no") as (child, _):
+        assert child.wait(60) == 0

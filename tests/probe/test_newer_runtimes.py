@@ -4,6 +4,8 @@ import struct
 
 import pytest
 
+from gpudiag.analyzers.diagnosis import diagnose
+from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import GpuException, MemoryFault, QueueError
 from gpudiag.capture.layout import AllocationKind, DispatchFlag
 from gpudiag.native import native_library
@@ -89,6 +91,19 @@ def test_errors_are_recorded_and_passed_on_where_nothing_aborts(host, version):
     assert (ran.status, ran.stdout.splitlines()[1:]) == (0, ["callback 0x1001 mine", "claimed 0"])
     assert (error.dispatches, recorded(ran)) == (2, [1, 666])
     assert (fault.address, fault.reason, reset.cause) == (0x7000, 1, 2)
+
+
+def test_a_fault_that_both_the_queue_and_the_event_report_is_one_failure_with_its_address(host):
+    verdict = diagnose(Capture(host(10, "fault-twice").directory))
+    assert (verdict.kind, verdict.address, verdict.echoes) == ("memory-fault", 0x7000, [])
+
+
+def test_the_last_packet_of_a_batch_gets_no_signal_unless_it_is_waited_for(host):
+    assert "signalled" not in host(10, "batch", 5, GPUDIAG_SERIALIZE="#2").stdout
+
+
+def test_a_queue_that_another_tool_created_is_mentioned(host):
+    assert ["does not follow" in text for text in host(10, "unseen-queue").notices] == [True]
 
 
 def test_mappings_and_shared_memory(host):

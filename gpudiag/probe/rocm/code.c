@@ -95,9 +95,11 @@ static status remove_symbol(handle executable, handle symbol, void *stack) {
 }
 
 void code_frozen(handle executable, uint32_t stack) {
-    for (const struct code *code = codes; code; code = code->next)
-        if (code->executable == executable)
-            allocation_add(ALLOCATION_CODE, code->image.address, code->image, gpu_of(code->agent), stack);
+    for (struct code *code = codes; code; code = code->next) {
+        if (code->executable != executable) continue;
+        code->frozen = true;
+        allocation_add(ALLOCATION_CODE, code->image.address, code->image, gpu_of(code->agent), stack);
+    }
     HSA(executable_iterate_symbols, executable, add_symbol, &stack);
 }
 
@@ -178,7 +180,8 @@ static handle symbol_named(const struct code *code, const char *name) {
     return found && kernel_object_of(symbol) - code->image.address < code->image.size ? symbol : 0;
 }
 
-bool code_has(const struct code *code, const char *name) { return symbol_named(code, name); }
+/* While the runtime freezes an executable it holds that one's lock, and makes calls that wait for ours. */
+bool code_has(const struct code *code, const char *name) { return code->frozen && symbol_named(code, name); }
 struct kernel *code_kernel_named(struct code *code, const char *name) {
     return kernel_of(code, symbol_named(code, name));
 }

@@ -12,6 +12,7 @@ struct code {
     size_t size;
     const char *library; /* the path of the one that holds these bytes; NULL if they are our copy */
     uint32_t loading_thread;
+    bool frozen;
     code_hash hash; /* empty until its first use */
     struct code *next;
 };

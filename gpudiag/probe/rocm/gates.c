@@ -52,9 +52,10 @@ static uint16_t prepare(const struct packet *packet, const struct kernel *kernel
 }
 
 /* Returns the first word that publishes it. A launch that nothing selects keeps its timing: it gets no signal of
- * ours, unless it is in a batch, where no fence would fit behind it. */
+ * ours, unless it is inside a batch, where no fence would fit behind it. HIP reads a batch's last packet back, and
+ * would take a signal there for its own. */
 static uint32_t edit_dispatch(struct queue *queue, struct packet *slot, const struct packet *packet, unsigned controls,
-                              bool in_batch) {
+                              bool inside_batch) {
     uint32_t first_word = packet->first_word;
     if (controls & CONTROL_SERIALIZE)
         first_word = (first_word & ~HEADER_ACQUIRE) | HEADER_ACQUIRE_SYSTEM | HEADER_BARRIER;
@@ -62,7 +63,7 @@ static uint32_t edit_dispatch(struct queue *queue, struct packet *slot, const st
     if (controls & CONTROL_SERIALIZE || selectors_in_use() & CONTROL_SNAPSHOT)
         first_word = (first_word & ~HEADER_RELEASE) | HEADER_RELEASE_SYSTEM;
     handle completion = packet->completion;
-    if (!completion && queue->counter && (in_batch || controls & CONTROLS_THAT_WAIT_AFTER))
+    if (!completion && queue->counter && (inside_batch || controls & CONTROLS_THAT_WAIT_AFTER))
         slot->completion = completion = fence_count(queue);
     queue->untracked |= !completion;
     if (!(controls & CONTROL_SKIP)) return first_word;
@@ -79,7 +80,8 @@ static void let_through(struct queue *queue, const struct reservation *reservati
     if (controls & CONTROLS_THAT_WAIT) slot_ring(queue, submission.index - 1);
     submission.flags = prepare(&submission.packet, kernel, controls);
     if (!queue->hardware) return;
-    if (kernel) first_word = edit_dispatch(queue, slot, &submission.packet, controls, reservation->batch);
+    bool inside_batch = reservation->next + 1 < reservation->end;
+    if (kernel) first_word = edit_dispatch(queue, slot, &submission.packet, controls, inside_batch);
     packet_record(queue, &submission, kernel, controls);
     uint64_t number = header->dispatches;
     if (kernel && queue->counter && !queue->untracked) STORE(queue->entry->awaited, number);

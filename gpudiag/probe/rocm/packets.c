@@ -5,6 +5,9 @@
 #include "code.h"
 #include "progress.h"
 
+#define CACHE_LINE 64
+#define PREFETCHED_BYTES 512
+
 __thread bool replaying_graph;
 
 bool packet_is_valid(uint32_t first_word) { return (first_word & HEADER_TYPE) != PACKET_INVALID; }
@@ -43,6 +46,9 @@ static void read_clusters(const struct packet *packet, struct dispatch_record *r
 static void record_dispatch(struct queue *queue, const struct submission *submission, struct kernel *kernel,
                             unsigned controls) {
     const struct packet *packet = &submission->packet;
+    /* HIP writes arguments past the cache. They can come back while the stack is read. */
+    for (uint32_t at = 0; at < kernel->kernarg_size && at < PREFETCHED_BYTES; at += CACHE_LINE)
+        __builtin_prefetch((const char *)packet->kernarg + at);
     struct dispatch_record record = {
         .packet_index = submission->index,
         .grid = {packet->grid[0], packet->grid[1], packet->grid[2]},

@@ -65,12 +65,12 @@ void progress_expect(struct queue *queue, handle signal, uint64_t previous, bool
     if (queue->counter && of_dispatch && !exact) queue->untracked = true;
 }
 
+/* Reads no signal unless it must: they may be in device memory. */
 void progress_forget(handle signal) {
     struct mark *mark;
-    for (struct queue *queue = queues; queue; queue = queue->next) {
-        if (queue->marks_first == queue->marks_end) continue;
-        progress_look(queue);
+    for (struct queue *queue = queues; signal && queue; queue = queue->next) {
         EACH_MARK(queue, mark) {
+            if (mark->signal == signal) progress_look(queue);
             if (mark->signal != signal) continue;
             mark->signal = 0;
             queue->untracked |= mark->of_dispatch;

@@ -130,6 +130,8 @@ static uint64_t reserve(enum call call, struct hardware_queue *hardware, uint64_
     LOCKED;
     if (selectors_in_use() & CONTROLS_THAT_WAIT) gate_await_turn();
     struct queue *queue = await_unread_slots(hardware, count);
+    if (!queue)
+        ONCE(notice("packets went to a queue that the probe does not follow; any kernels in them are not recorded"));
     if (!queue || !count || (queue->reservations && !abandon_own(queue))) return CALL(call, hardware, count);
     bool gated = gate_wanted(queue, count) && have_spares();
     uint64_t first = CALL(call, hardware, count + gated);

@@ -154,6 +154,7 @@ static void batch(long count, bool ring_with_first) {
         publish(start + first, hidden);
         ring(start + (ring_with_first ? first : end - 1));
     }
+    if (queue->ring[(start + count - 1) % RING].completion) puts("signalled"); /* HIP would then skip its own wait */
 }
 
 static long count;
@@ -244,6 +245,13 @@ static void run(const char *scenario, int version) {
         printf("claimed %d\n", !on_event(&fault, NULL) || !on_event(&reset, NULL));
         exit(0);
     }
+    if (!strcmp(scenario, "fault-twice")) { /* the queue's callback hears of it first, without an address */
+        launch(1, NULL);
+        on_error(STATUS_MEMORY_FAULT, queue, on_error_data);
+        on_event(&(struct system_event){SYSTEM_MEMORY_FAULT, GPU, .fault = {0x7000, 1}}, NULL);
+        exit(1);
+    }
+    if (!strcmp(scenario, "unseen-queue")) CALL(queue_add_write_index_screlease, calloc(1, sizeof *queue), 1L);
     if (!strcmp(scenario, "mappings")) {
         handle physical, shared;
         CALL(amd_vmem_handle_create, POOL, 0x2000L, 0, 0L, &physical);

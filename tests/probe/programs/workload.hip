@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <fstream>
 #include <functional>
 #include <iterator>
@@ -270,6 +271,19 @@ extern "C" __attribute__((noinline)) void smash() {
     asm volatile("mov $0x50, %rbp; ud2");
 }
 
+static void load_and_refuse() {
+    std::atomic<bool> loading{true};
+    std::thread refuser([&] {
+        while (loading) twice<<<1, 2048>>>(total);
+    });
+    for (hipModule_t module; count--;) {
+        CHECK(hipModuleLoad(&module, words[0]));
+        CHECK(hipModuleUnload(module));
+    }
+    loading = false;
+    refuser.join();
+}
+
 int main(int argc, char **argv) {
     std::string name = argv[1];
     count = argc > 2 ? atol(argv[2]) : 0;
@@ -288,6 +302,7 @@ int main(int argc, char **argv) {
         {"memory", memory},
         {"refuse", refuse},
         {"modules", modules},
+        {"load-and-refuse", load_and_refuse},
         {"forks", forks},
         {"descriptors", descriptors},
         {"pointers", pointers},
