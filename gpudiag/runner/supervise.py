@@ -4,6 +4,7 @@ import signal
 import subprocess
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -79,7 +80,11 @@ class Supervisor:
             self._error_due = time.monotonic() + ERROR_PATIENCE_SECONDS if self._watch.saw_error else None
         elif time.monotonic() >= self._error_due and self._workload.poll() is None:
             self._error_due = float("inf")
-            self._on_error()
+            try:
+                self._on_error()
+            except Exception:  # a flaw in the analysis must not end the job
+                with suppress(OSError):
+                    traceback.print_exc()
 
     def _recent_interruptions(self) -> int:
         return sum(time.monotonic() - when < INTERRUPTION_SECONDS for when in self._interruptions)

@@ -17,6 +17,7 @@ import pytest
 
 from gpudiag.capture.store import open_capture
 from gpudiag.runner.output_log import HEAD_BYTES, TAIL_BYTES
+from gpudiag.runner.record import RunOptions, record
 from tests.support.binaries import needs
 from tests.support.running import GPUDIAG, gpudiag, verdict_of
 
@@ -159,6 +160,17 @@ def test_the_verdict_comes_at_the_first_error_of_a_job_that_goes_on(wrap, monkey
         told = "".join(iter(process.stderr.readline, "gpudiag: the program is still running.\n"))
         process.terminate()
         assert "histogram" in told and "the verdict stands" in process.communicate(timeout=30)[1]
+
+
+def test_a_flaw_in_the_early_verdict_does_not_end_the_job(tmp_path, capsys):
+    def analyze(_):
+        (tmp_path / "told").touch()
+        raise ValueError("flaw")
+
+    script = '"$0" -m gpudiag.samples.too_much_lds; while [ ! -e told ]; do sleep 0.1; done; sleep 0.3; exit 5'
+    options = RunOptions(output=tmp_path / "capture", virtual="gfx90a", directory=tmp_path, quiet=True, timeout=60)
+    assert record(["sh", "-c", script, sys.executable], options, on_error=analyze).status == 5
+    assert "flaw" in capsys.readouterr().err
 
 
 @needs("unshare")
