@@ -37,16 +37,19 @@ def last_good_launch(ledger: Ledger, row: int, still_wanted: Callable[[], None] 
     symbol = evidence.symbol(kernel)
     kernels = [k.id for k in evidence.process.kernels.values() if (k.name, k.code) == (symbol.name, symbol.code)]
     suspects = {launch.number for _, launch in ledger.blamed.values() if launch.process == evidence.process.name}
+    culprit = ledger.verdict and ledger.verdict.dispatch
+    blamed = culprit.number if culprit and culprit.process == evidence.process.name else None
     fallback, tried = None, 0
     for block in dispatches.arrays_backwards(last) if kernels else ():
         still_wanted()
         ran = (block["flags"] & DispatchFlag.SKIPPED.value == 0) & (block["number"] <= last)
         for number in block["number"][ran & np.isin(block["kernel"], kernels)][::-1].tolist():
-            if number in suspects or not (dispatch := dispatches.numbered(number)):
+            if number == blamed or not (dispatch := dispatches.numbered(number)):
                 continue
-            if evidence.state(dispatch, part.at) == "finished":
+            finished = evidence.state(dispatch, part.at) == "finished"
+            if finished and number not in suspects:
                 return evidence.launch(dispatch, part.at)
-            if not fallback and not any(gauge.broken for gauge in evidence.limits(dispatch)):
+            if not finished and not fallback and not any(gauge.broken for gauge in evidence.limits(dispatch)):
                 fallback = dispatch
             tried += 1
         if tried > _MOST_TRIED:

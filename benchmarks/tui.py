@@ -65,7 +65,7 @@ def make_capture(directory: Path, count: int) -> int:
 
 class Terminal:
     def __init__(self, *command: object) -> None:
-        self._near, far = os.openpty()
+        self.near, far = os.openpty()
         fcntl.ioctl(far, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
         variables = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES")}
         variables |= {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
@@ -76,18 +76,18 @@ class Terminal:
     def until(self, *signs: str) -> float:
         """Seconds from the last key, or from the start, until one of these is drawn."""
         while not any(sign.encode() in self.seen for sign in signs):
-            if not select.select([self._near], [], [], 60)[0]:
+            if not select.select([self.near], [], [], 60)[0]:
                 self.process.kill()
                 raise TimeoutError(f"never drawn: {signs}")
-            self.seen += os.read(self._near, 1 << 20)
+            self.seen += os.read(self.near, 1 << 20)
         return time.perf_counter() - self._since
 
     def press(self, keys: str, *signs: str, rest: float = 0.08) -> float:
         self.seen, self._since = b"", time.perf_counter()
-        os.write(self._near, keys.encode())
+        os.write(self.near, keys.encode())
         seconds = self.until(*signs) if signs else 0.0
-        while select.select([self._near], [], [], rest)[0] and time.perf_counter() - self._since < seconds + 2 * rest:
-            self.seen += os.read(self._near, 1 << 20)
+        while select.select([self.near], [], [], rest)[0] and time.perf_counter() - self._since < seconds + 2 * rest:
+            self.seen += os.read(self.near, 1 << 20)
         return seconds
 
     def close(self) -> float:
@@ -95,7 +95,7 @@ class Terminal:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         self.process.kill()
         self.process.wait()
-        os.close(self._near)
+        os.close(self.near)
         return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 

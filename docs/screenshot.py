@@ -10,7 +10,7 @@ from gpudiag.runner.record import record
 from gpudiag.tui.app import Explorer
 from gpudiag.tui.recorded import Recorded
 
-SIZE = (128, 34)
+SIZE = (136, 32)
 
 
 async def first_screen(explorer: Explorer) -> str:
@@ -27,6 +27,7 @@ def main() -> None:
     # A picture in a README may fetch no font.
     picture = re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.DOTALL)
     picture = picture.replace("Fira Code,", "DejaVu Sans Mono, Menlo, Consolas,")
+    picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
     Path(__file__).with_name("tui.svg").write_text(picture, "utf-8")
 
 

@@ -1,6 +1,9 @@
 import gc
+import os
+import select
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -89,8 +92,22 @@ def _open(path: Path | None) -> "Source":
 
 def _explore(explorer: "Explorer") -> None:
     """A workload has a session of its own, so it must be ended here, however the interface ends."""
-    for number in (signal.SIGHUP, signal.SIGTERM):
-        signal.signal(number, lambda *_: explorer.call_later(explorer.exit))
+
+    def hang_up(*_: object) -> None:
+        """Textual would wait for ever to restore a terminal that has gone."""
+        explorer.operations.finish()
+        os._exit(128 + signal.SIGHUP)
+
+    def watch_terminal() -> None:
+        """Only the terminal's foreground processes get the signal."""
+        poller = select.poll()
+        poller.register(sys.stdin, select.POLLHUP)
+        poller.poll()
+        hang_up()
+
+    signal.signal(signal.SIGHUP, hang_up)
+    signal.signal(signal.SIGTERM, lambda *_: explorer.call_later(explorer.exit))
+    threading.Thread(target=watch_terminal, daemon=True).start()
     gc.freeze()  # or each full collection walks all that was imported, and a key waits for it
     try:
         reason = explorer.run()

@@ -62,9 +62,9 @@ def footer(app: "Explorer") -> list[Hint]:
     else:
         hints = [Hint("/", "search"), Hint("f", "filter"), Hint("z", "group")] * bool(len(source))
         hints += [Hint("c", "compare")] * (isinstance(source, Recorded) and bool(len(source)))
-    if isinstance(source, Recorded):
-        hints += [Hint("u", "run before")] * bool(app.earlier)
-        if source.capture.is_local and not app.operations.doing:
+    if isinstance(source, Recorded) and not app.operations.doing:
+        hints += [Hint("u", "verdict before")] * bool(app.earlier)
+        if source.capture.is_local:
             hints += [Hint("r", "rerun"), Hint("b", "bisect"), Hint("s", "skip"), Hint("S", "serialise")]
         hints += [Hint("v", "verdict"), Hint("p", "replay"), Hint("d", "dump"), Hint("B", "bundle"), Hint("y", "copy")]
     hints += [Hint("w", "whole name"), Hint(":", "commands"), Hint("?", "help"), Hint("q", "quit")]

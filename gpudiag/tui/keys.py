@@ -62,7 +62,7 @@ GROUPS = {
         Key("b", "rerun('bisect')", "Bisect", True),
         Key("p", "operate('replay')", "Replay on the CPU", True),
         Key("X", "operate('stop')", "Stop what is running", True),
-        Key("u", "earlier_capture", "Back to the run before", True),
+        Key("u", "earlier_capture", "Back from a rerun or replay", True),
         Key("d", "operate('dump')", "Dump binary, ISA and IR", True),
         Key("B", "operate('bundle')", "Bundle for a bug report", True),
         Key("y", "operate('copy')", "Copy the report as Markdown", True),

@@ -52,7 +52,7 @@ def argument_table(launch: Launch, width: int) -> list[Line]:
     names = min(max((len(row.name) for row in rows), default=0), width // 4)
     types = min(max((len(row.type) for row in rows), default=0), width // 5)
     values = max((len(row.value) for row in rows if row.place), default=0)
-    if names + types + values + max((len(row.place) for row in rows), default=0) + 6 > width + 3:
+    if names + types + values + max((len(row.place) for row in rows), default=0) + 6 > width:
         types = 0
     lines = []
     for row in rows:

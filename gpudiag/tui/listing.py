@@ -107,7 +107,9 @@ class Listing(Part):
             self.work.cancel()
             show((None, []))
         else:
-            self.work.start(partial(self._narrowed, source, narrowing), show, self.explorer.complain)
+            same_rows = source is self.source and narrowing._replace(grouped=self.narrowing.grouped) == self.narrowing
+            look = partial(self._narrowed, source, narrowing, self._selection if same_rows else None)
+            self.work.start(look, show, self.explorer.complain)
 
     def search(self, text: str, step: int) -> None:
         if self.narrowing.grouped:
@@ -139,16 +141,19 @@ class Listing(Part):
     def _progress(self, job: Job, doing: str) -> Callable[[float], None]:
         return lambda done: job.report(self.explorer.show_progress, f"{doing}… {done:.0%}")
 
-    def _narrowed(self, source: Source, narrowing: Narrowing, job: Job) -> "tuple[Selection | None, list[Tally]]":
+    def _narrowed(
+        self, source: Source, narrowing: Narrowing, selection: "Selection | None", job: Job
+    ) -> "tuple[Selection | None, list[Tally]]":
+        """`selection` is given where it is already known."""
         from gpudiag.analyzers.ledger_search import Selection
 
-        mask = None
-        for query in filter(None, [narrowing.text and parse_query(narrowing.text), narrowing.drill]):
-            assert isinstance(query, Query)
-            found = source.select(query, self._progress(job, "filtering"))
-            mask = found if mask is None else mask & found
-        tallies = source.tally(mask, self._progress(job, "grouping")) if narrowing.grouped else []
-        return None if mask is None else Selection(mask), tallies
+        queries = [parse_query(narrowing.text) if narrowing.text else None, narrowing.drill]
+        for query in filter(None, queries) if selection is None else ():
+            mask = source.select(query, self._progress(job, "filtering"))
+            selection = Selection(mask if selection is None else mask & selection.mask)
+        if not narrowing.grouped:
+            return selection, []
+        return selection, source.tally(None if selection is None else selection.mask, self._progress(job, "grouping"))
 
     def _search(self, source: Source, within: "Selection | None", text: str, job: Job) -> "Selection":
         from gpudiag.analyzers.ledger_search import Selection

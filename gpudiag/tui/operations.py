@@ -79,8 +79,11 @@ class Operations:
         from gpudiag.report.replay import replay
 
         source, subject = self.source, self._explorer.selected()
-        other = subject if subject and subject.launch.number and not source.role(subject.row) else None
-        number, pid = (other.launch.number, other.part.evidence.process.pid) if other and other.part else (None, None)
+        number = pid = None  # replay then takes what the verdict blames, or each candidate
+        if subject and subject.part and not (source.failed and subject.row == source.home):
+            number, pid = subject.launch.number, subject.part.evidence.process.pid
+            if number is None:
+                raise GpudiagError("this launch never reached the GPU, so there is nothing to replay")
 
         def work(job: Job) -> tuple[Verdict, Recorded | None]:
             def progress(number: int, done: int, total: int) -> None:
@@ -94,6 +97,7 @@ class Operations:
         def done(result: tuple[Verdict, Recorded | None]) -> None:
             verdict, located = result
             if located is not None:
+                self._explorer.earlier.append(source)
                 self._explorer.open(located, home=True)
                 self._explorer.action_view("isa")
             self._explorer.show_sheet("Replay", partial(verdict_page, verdict))

@@ -14,7 +14,7 @@ from gpudiag.bisect.history import HISTORY_FILE
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import Triple
 from gpudiag.capture.progress import STALL_NANOSECONDS, stall_of
-from gpudiag.text import counted
+from gpudiag.text import counted, printable_lines
 from gpudiag.tui.ink import Line, cut, fit, labelled, two_sided
 from gpudiag.tui.keys import TABS
 from gpudiag.tui.source import Source, Subject, kernel_label
@@ -34,7 +34,7 @@ STATES = {
     "finished": ("✓", "dim"),
 }
 _STATE_WIDTH, _GRID_WIDTH, _GROUP_WIDTH = 12, 12, 8
-_ROOM_FOR_SHAPES = 64
+_ROOM_FOR_GROUP, _ROOM_FOR_GRID = 52, 70  # below these, the name needs it more
 
 
 class Recorded(Source):
@@ -128,8 +128,10 @@ class Recorded(Source):
         return tally(self.ledger, mask, progress)
 
     def isa(self, subject: Subject) -> str:
-        from gpudiag.report.dump import kernel_isa
+        from gpudiag.report.dump import kernel_isa, stored_isa_name
 
+        if stored := self.capture.file(stored_isa_name(subject.symbol)):  # a bundle's may quote the source
+            return printable_lines(stored.read_text("utf-8", "replace"))
         return kernel_isa(self.capture, subject.symbol)
 
     def ir(self, subject: Subject) -> list[tuple[str, str]]:
@@ -142,8 +144,9 @@ class Recorded(Source):
         before = (
             fit(process, self._process_width) if self._process_width else ""
         ) + f"{number:>{self._number_width}}  "
-        shapes = f" {cut(grid, _GRID_WIDTH):>{_GRID_WIDTH}} {cut(group, _GROUP_WIDTH):>{_GROUP_WIDTH}}"
-        return before, shapes * (width >= _ROOM_FOR_SHAPES) + f" {queue:>5}  "
+        grid, group = f" {cut(grid, _GRID_WIDTH):>{_GRID_WIDTH}}", f" {cut(group, _GROUP_WIDTH):>{_GROUP_WIDTH}}"
+        room = width - len(before)
+        return before, grid * (room >= _ROOM_FOR_GRID) + group * (room >= _ROOM_FOR_GROUP) + f" {queue:>5}  "
 
     def _name_width(self, width: int) -> int:
         return width - sum(map(len, self._cells(width, "", "", "", "", ""))) - _STATE_WIDTH

@@ -127,6 +127,13 @@ def test_what_changed_and_where_the_fault_lies(tmp_path):
     assert memory.names == {1: ["x"], 2: ["y"]}
 
 
+def test_a_launch_that_was_still_in_flight_stands_in_for_a_good_one(sample_capture):
+    capture = sample_capture("null_pointer")
+    ledger = Ledger(capture, diagnose(capture))
+    good = last_good_launch(ledger, ledger.home)
+    assert "bias" in [row.name for row in differences(good, ledger.launch(ledger.home)) if row.changed]
+
+
 @pytest.mark.parametrize("text", ["pid:", "queue:x", "state:f", "colour:red"])
 def test_a_mistaken_query_is_refused(text):
     with pytest.raises(UsageError):

@@ -27,15 +27,19 @@ def test_it_opens_a_long_capture_and_quits(tmp_path):
     assert status_of(terminal) == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
-def test_a_signal_leaves_no_workload_behind(tmp_path, number):
+@pytest.mark.parametrize("number", [signal.SIGTERM, None])
+def test_a_signal_or_a_lost_terminal_leaves_no_workload_behind(tmp_path, number):
     script = "import os, sys, time; open(sys.argv[1], 'w').write(str(os.getpid())); print('UP' * 2); time.sleep(600)"
     terminal = Terminal(
         *GPUDIAG, "tui", "-o", tmp_path / "capture", "--", sys.executable, "-uc", script, tmp_path / "pid"
     )
     terminal.until("UPUP")
-    terminal.process.send_signal(number)
-    status_of(terminal)
+    if number:
+        terminal.process.send_signal(number)
+        status_of(terminal)
+    else:
+        os.close(terminal.near)
+        assert terminal.process.wait(30) == 128 + signal.SIGHUP
     with pytest.raises(ProcessLookupError):
         os.kill(int((tmp_path / "pid").read_text()), 0)
 

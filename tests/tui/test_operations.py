@@ -11,6 +11,7 @@ import pytest
 from gpudiag.runner.demo import sample_named, samples
 from gpudiag.runner.record import RunOptions
 from tests.support import crashes
+from tests.support.running import gpudiag
 
 SLEEPER = [sys.executable, "-uc", "import os, time; print('pid', os.getpid()); time.sleep(600)"]
 
@@ -70,6 +71,12 @@ def test_replay_finds_the_instruction_and_its_source(explore, sample_capture):
     assert "Replay" in user.text
     assert "global_store_dword" in user.press("escape").cursor and "◀ fault" in user.cursor
     assert "matrix[" in next(line for line in user.lines if "▶" in line)
+    assert "◀ fault" not in user.press("u").text
+
+
+def test_replay_of_a_dispatch_that_did_not_fail(explore, sample_capture):
+    user = explore(sample_capture("out_of_bounds").path).press("j", "p").finish()
+    assert "Replay" in user.text and "no GPU error" in user.text
 
 
 @pytest.mark.slow
@@ -90,6 +97,13 @@ def test_dump_bundle_and_copy(explore, overrun):
     assert zipfile.is_zipfile("report.zip")
     assert "clipboard" in user.press("escape", "y").finish().text
     assert "saxpy" in user.app.clipboard and "memory fault" in user.app.clipboard.lower()
+
+
+def test_a_bundle_shows_only_the_source_that_it_brings(explore, sample_capture):
+    for name, options in {"with.zip": ["--with-source"], "without.zip": []}.items():
+        gpudiag("bundle", sample_capture("off_by_one").path, "-o", name, *options, status=0)
+        user = explore(name, (200, 50)).press("4")
+        assert "◀ fault" in user.cursor and ("y[i] = " in user.text) == bool(options)
 
 
 def test_a_file_in_the_way_is_kept(explore, overrun):

@@ -19,7 +19,7 @@ from gpudiag.tui.views.source_text import excerpt
 from gpudiag.tui.widgets import Hint, Panel, bind
 
 _INSTRUCTION = re.compile(r" {4}(.*?) *// 0x([0-9a-f]+)")
-_PLACE = re.compile(r"; (.+:\d+|no source line)(?:  .*)?$")
+_PLACE = re.compile(r"; (.+?:\d+|no source line)(  .*)?$")
 _ISA_SYNTAX = re.compile(
     r"(?P<key_bold>^(?:global|flat|buffer|scratch|ds|image|s_(?:buffer_)?load)\w+)"
     r"|(?P<warn>^s_(?:c?branch|endpgm|barrier|trap|s[ew]\w*pc)\w*|\bL\d+$)"
@@ -95,10 +95,10 @@ class IsaView(CodeView):
     def _draw_source(self, width: int) -> list[Line]:
         if not (place := next(filter(None, self._places[self.lines.cursor :][:8]), "")):
             return [rule("source", width), *message("the code has no line table; compile it with -g", width)]
-        may_read = self.explorer.source.may_read_sources
-        why = "the file cannot be read here" if may_read else "files are read only for a capture made on this machine"
+        file, may_read = place.rpartition(":")[0], self.explorer.source.may_read_sources
+        why = "cannot be read here" if may_read else "is not read, since the capture was made elsewhere"
         text = excerpt(place, max(self._beside.size.height - 1, 3)) if may_read else []
-        absent = message(f"{place}: {why}" if ":" in place else "the compiler gave this instruction no line", width)
+        absent = message(f"the file {file} {why}" if file else "the compiler gave this instruction no line", width)
         return [rule("source", width, PurePath(place).name), *(text or absent)]
 
 
@@ -108,7 +108,7 @@ def _isa_line(text: str, faulting: int | None) -> Line:
             return [(f"{found[2]:>6} ✗ {found[1]}", "bad bold"), ("  ◀ fault", "bad")]
         return [(f"{found[2]:>6}   ", "dim"), *highlighted(found[1], _ISA_SYNTAX)]
     if found := _PLACE.match(text):
-        return [(f"{'':9}; {PurePath(found[1]).name}", "dim")]
+        return [(f"{'':9}; {PurePath(found[1]).name}", "dim"), (found[2] or "", "")]
     return [(text, "dim" if text.startswith(";") else "warn")]
 
 

@@ -120,7 +120,8 @@ class MemoryView(View):
         if memory.fault and self._missed and row in (memory.fault, self._missed):
             held = [memory.fault, self._missed]
         low, high = min(map(_start, held)), max(map(_end, held))
-        step = max(math.ceil((high - low) * 1.5 / width / _ZOOM**self._zoom), 1)
+        margin = 1.5 if any(isinstance(each, Allocation) for each in held) else 32
+        step = max(math.ceil((high - low) * margin / width / _ZOOM**self._zoom), 1)
         centre = (low + high) // 2 if self._zoom <= 0 else _end(row) if isinstance(row, Allocation) else row.start
         start = centre - step * width // 2
         return max(start - (start - low) % step, 0), step  # the row begins on a cell's edge
