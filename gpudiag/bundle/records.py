@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from heapq import nlargest
 from itertools import islice
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -91,7 +92,9 @@ class Excerpt:
                 yield from [self._kernel(event)] if event.id in kernels else ()
             elif isinstance(event, FailedCall):
                 yield redactor.within(self._call(event, with_code))
-            elif not isinstance(event, LoadedCode) or event.hash in codes:
+            elif isinstance(event, LoadedCode):
+                yield from [redactor.within(replace(event, uri=unquote(event.uri)))] if event.hash in codes else ()
+            else:
                 yield redactor.within(event)
 
     def _kernel(self, symbol: KernelSymbol) -> KernelSymbol:

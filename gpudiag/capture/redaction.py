@@ -43,7 +43,7 @@ class Redactor:
     """
 
     def __init__(self, vocabulary: Iterable[str] = ()) -> None:
-        self._vocabulary = _encoded("\n".join(vocabulary)).lower()
+        self._vocabulary = _encoded("\n".join(name for name in vocabulary if "/" not in name)).lower()
         self._known: dict[bytes, str] = {}
         self._redacted: dict[str, str] = {}
 
@@ -120,24 +120,27 @@ class Redactor:
     def variable(self, name: str, value: str) -> str:
         return SECRET if credentials.is_secret_name(name) else self.word(value)
 
-    def within(self, value: Value) -> Value:
-        """A copy with every string redacted, however deep, but for the names of kernels and their arguments."""
+    def within(self, value: Value, is_name: bool = False) -> Value:
+        """A copy with every string redacted, however deep.
+
+        The names of kernels, arguments and types stay, unless they hold a path: `(lambda at /home/…)`.
+        """
         copy: Any = value
         if isinstance(value, str):
-            copy = self.text(value)
+            copy = value if is_name and "/" not in value else self.text(value)
         elif isinstance(value, Struct):
-            copy = replace(value, **{name: self._field(value, name) for name in _open_fields(type(value))})
+            copy = replace(value, **{name: self._field(value, name, is_name) for name in _open_fields(type(value))})
         elif isinstance(value, dict):
-            copy = {self.within(key): self.within(item) for key, item in value.items()}
+            copy = {self.within(key, is_name): self.within(item, is_name) for key, item in value.items()}
         elif isinstance(value, list | tuple):
-            copy = type(value)(map(self.within, value))
+            copy = type(value)(self.within(item, is_name) for item in value)
         redacted: Value = copy
         return redacted
 
-    def _field(self, record: Struct, name: str) -> object:
+    def _field(self, record: Struct, name: str, is_name: bool) -> object:
         value = getattr(record, name)
-        if not value or (name in _NAME_FIELDS and not isinstance(value, dict)):
-            return value
+        if is_name or not value or (name in _NAME_FIELDS and not isinstance(value, dict)):
+            return self.within(value, is_name=True)
         if name == "command":
             return self.command(value)
         if name == "host":

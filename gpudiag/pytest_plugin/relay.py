@@ -50,7 +50,7 @@ class Relay:
             self._cases = cases_of(item.session.items)
         try:
             self._run_all(deque([item]), nextitem)
-        except GpudiagError as error:
+        except (GpudiagError, OSError) as error:
             pytest.exit(f"gpudiag: {error}", pytest.ExitCode.USAGE_ERROR)
         return True
 
@@ -208,9 +208,9 @@ class Relay:
         return name_of(item), self._positions.get(item, 0), len(self._positions)
 
     def _command_for(self, item: pytest.Item) -> list[str]:
-        """Runs that test alone, without this plugin: for `gpudiag run` and `gpudiag bisect`."""
+        """Runs that test alone, without this plugin: for `gpudiag run` and `gpudiag bisect`, which need its output."""
         file = os.path.relpath(item.path, self._config.invocation_params.dir)
-        return [*pytest_command(self._config), file + "".join(name_of(item).partition("::")[1:])]
+        return [*pytest_command(self._config), "-s", file + "".join(name_of(item).partition("::")[1:])]
 
 
 def _launchers(verdict: Verdict, history: list[Attempt]) -> list[Attempt]:

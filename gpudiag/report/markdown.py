@@ -17,7 +17,7 @@ from gpudiag.capture.run import Run
 from gpudiag.codeobject.names import short_name
 from gpudiag.report import sections
 from gpudiag.report.bisection import standing
-from gpudiag.report.grouping import Cause, Failed, causes_text, failures_in, group_failures, is_a_suite
+from gpudiag.report.grouping import Cause, Failed, causes_text, failures_in, group_failures
 from gpudiag.report.messages import runtime_messages
 from gpudiag.report.private import Privacy
 from gpudiag.report.text import verdict_text
@@ -50,8 +50,11 @@ def report_of(capture: Capture, verdict: Verdict, failures: list[Failed], privac
     run, process = redactor.within(capture.run), _process_of(capture, verdict)
     identity = redactor.within(process.identity) if process else Identity()
     bisection = redactor.within(load_bisection(capture))
+    verdict.tests = [
+        redactor.text(one.case.name) for one in failures if one.case and len(failures) == 1
+    ] or verdict.tests
     parts = [_title(verdict), fenced(verdict_text(verdict))]
-    if is_a_suite(failures):
+    if len(failures) > 1:
         causes = [
             Cause(privacy.verdict(cause.verdict), [_redacted(one, privacy) for one in cause.failures])
             for cause in group_failures(failures)

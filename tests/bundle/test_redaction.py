@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from gpudiag.analyzers.verdict import Launch, PlacedArgument
 from gpudiag.bundle.blanking import blank_binary, blank_ir, blank_ptx
 from gpudiag.capture.credentials import HOST, SECRET, USER
 from gpudiag.capture.redaction import HOME, Redactor
@@ -158,3 +159,10 @@ def test_only_the_runtimes_part_of_a_line_is_a_message():
         "HIP failed: invalid argument",
         "terminate called after throwing an instance of 'std::runtime_error'",
     ]
+
+
+def test_a_kernels_own_names_stay_unless_they_hold_a_path():
+    argument = PlacedArgument(name="marguerite", type="Op<(lambda at /home/ann/k.hip:3:5)>", value=1, text="1")
+    launch = redactor_of().within(Launch(kernel="marguerite(Op)", arguments=[argument]))
+    assert (launch.kernel, launch.arguments[0].name) == ("marguerite(Op)", "marguerite")
+    assert launch.arguments[0].type == "Op<(lambda at ~/k.hip:3:5)>"
