@@ -16,7 +16,7 @@ _Reading = tuple[Kind, str, str]
 class Status(Struct, frozen=True):
     api: Api
     name: str
-    code: int
+    code: int | None  # None for a library's status, or one that a log only names
     meaning: str  # a clause
     advice: str  # a sentence
     kind: Kind

@@ -102,12 +102,13 @@ def shuffles_of(stream: Stream, index: int, enough: Callable[[list[Shuffle]], bo
 def finding_of(hazard: Hazard, code: CodeObject, name: str, entry: int | None) -> Finding:
     # A function's first instructions often belong to no line.
     addresses = [hazard.address] if hazard.address else range(entry, entry + 64, 4) if entry else []
+    sources = (source_of(code, address) for address in addresses if hazard.wants_source)
     return Finding(
         rule=hazard.rule,
         severity=hazard.severity,
         message=hazard.message,
         kernel=demangle(name),
-        source=next(filter(None, (source_of(code, address) for address in addresses)), None),
+        source=next(filter(None, sources), None),
         targets=[code.target],
     )
 

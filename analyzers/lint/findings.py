@@ -45,6 +45,7 @@ class Hazard(Struct, frozen=True):
     severity: Severity
     message: str
     address: int | None = None
+    wants_source: bool = True  # a large library's DWARF takes seconds to read
 
 
 def source_of(code: CodeObject, address: int) -> str | None:

@@ -27,7 +27,7 @@ def excuse_twins(code: CodeObject, found: list[tuple[Function, Hazard]]) -> Iter
     for function, hazard in found:
         written, built = _SIZES.get(hazard.rule, ("", ""))
         if any(number == written and (family, at, built) in sound for family, at, number in _numbers(function.name)):
-            hazard = replace(hazard, severity="note", message=hazard.message + _EXCUSE)
+            hazard = replace(hazard, severity="note", message=hazard.message + _EXCUSE, wants_source=False)
         yield function, hazard
 
 
