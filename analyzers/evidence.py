@@ -33,7 +33,7 @@ class Evidence:
 
     @property
     def output(self) -> str:
-        return self.capture.output if self.capture else ""
+        return self.capture.output_of(self.process) if self.capture else ""
 
     @cached_property
     def exit_status(self) -> int | None:

@@ -15,7 +15,7 @@ from gpudiag.analyzers.verdict import Launch, Verdict
 from gpudiag.bisect.history import HISTORY_FILE, load_bisection
 from gpudiag.bundle.blanking import blank_binary, blank_ir, blank_ptx
 from gpudiag.bundle.records import Excerpt
-from gpudiag.capture.directory import OUTPUT_FILE, PROCESS_SUFFIX, RUN_FILE, Capture
+from gpudiag.capture.directory import OUTPUT_FILE, OUTPUT_SUFFIX, PROCESS_SUFFIX, RUN_FILE, Capture
 from gpudiag.capture.events import KernelSymbol
 from gpudiag.capture.host_files import HOST_FILE, HostFacts
 from gpudiag.capture.manifest import MOST_UNPACKED
@@ -87,14 +87,8 @@ class Contents:
         yield Part("verdict.json", json_document(verdict=verdict_json(self.verdict)).encode() + b"\n", "the verdict")
         run = redactor.within(replace(capture.run, trimmed=True, origin=""))
         yield Part(RUN_FILE, as_json(run), "the command and the system's versions")
-        if self._options.output:
-            yield Part(OUTPUT_FILE, redactor.text(capture.output).encode(), "all that the program printed")
-        else:
-            # That a program printed a status, even as a bare number, shows that it did not ignore it.
-            codes = {str(code) for verdict in self._verdicts if (code := verdict.status_code or 0) > 999}
-            lines = runtime_messages(capture.output) + [f"status {code}" for code in codes if code in capture.output]
-            messages = "".join(f"{redactor.text(line)}\n" for line in lines)
-            yield Part(OUTPUT_FILE, messages.encode(), "the runtime's own messages")
+        yield self._output(OUTPUT_FILE, capture.output)
+        if not self._options.output:
             self.left_out.append("the program's own output (--with-output)")
         if bisection := load_bisection(capture):
             bisection = redactor.within(replace(bisection, capture="", fingerprint=""))
@@ -112,6 +106,8 @@ class Contents:
             kept += len(excerpt.dispatches)
             what = f"{counted(len(excerpt.dispatches), 'dispatch', 'dispatches')} with arguments, allocations, stacks"
             parts.append(Part(process.name + PROCESS_SUFFIX, excerpt.file(self._options.code), what, need))
+            if capture.file(name := process.name + OUTPUT_SUFFIX):
+                parts.append(self._output(name, evidence.output)._replace(need=need))
             for stack in excerpt.stacks:
                 evidence.frames(stack.id)  # reads the host's files while they are at hand
                 for path, offset, _ in stack.native:
@@ -151,6 +147,15 @@ class Contents:
                 self.left_out.append(f"{name}, which is too large")
             else:
                 yield Part(name, path.read_bytes(), "a buffer's contents, NOT redacted", Need.BUFFER)
+
+    def _output(self, name: str, output: str) -> Part:
+        if self._options.output:
+            return Part(name, self._redactor.text(output).encode(), "all that the program printed")
+        # That a program printed a status, even as a bare number, shows that it did not ignore it.
+        codes = {str(code) for verdict in self._verdicts if (code := verdict.status_code or 0) > 999}
+        lines = runtime_messages(output) + [f"status {code}" for code in sorted(codes) if code in output]
+        messages = "".join(f"{self._redactor.text(line)}\n" for line in lines)
+        return Part(name, messages.encode(), "the runtime's own messages")
 
     def _processes(self) -> list[tuple[Process, Need]]:
         named = {process.name: process for process in self._capture.processes if _PLAIN_NAME.fullmatch(process.name)}

@@ -9,10 +9,10 @@ _MOST_LEFT_OUT = 12
 
 def packed_text(packed: Packed) -> str:
     files = packed.manifest.files
-    records = [entry for entry in files if entry.name.endswith(".rec")][_MOST_RECORDS:]
+    records = [entry for entry in files if entry.name[0].isdigit()][_MOST_RECORDS:]
     rows = [(entry.name, byte_size(entry.size), entry.what) for entry in files if entry not in records]
     if records:
-        rows.append((counted(len(records), "more .rec file"), byte_size(sum(entry.size for entry in records)), ""))
+        rows.append((counted(len(records), "more process file"), byte_size(sum(entry.size for entry in records)), ""))
     width = max(len(name) for name, _, _ in rows)
     lines = [f"{'Wrote' if packed.written else 'Would write'} {packed.path} ({byte_size(packed.size)}):"]
     lines += [f"  {name:{width}}  {size:>9}  {what}".rstrip() for name, size, what in rows]

@@ -20,6 +20,7 @@ RUN_FILE = "run.json"
 OUTPUT_FILE = "output.log"
 IGNORE_FILE = ".gitignore"
 PROCESS_SUFFIX = ".rec"
+OUTPUT_SUFFIX = ".log"
 ADDED_SUFFIX = ".added.json"
 
 Model = TypeVar("Model")
@@ -98,6 +99,11 @@ class Capture:
         """The workload's stdout and stderr, interleaved as they came."""
         path = self.file(OUTPUT_FILE)
         return path.read_bytes().decode(errors="replace") if path else ""
+
+    def output_of(self, process: Process) -> str:
+        """Its test's own output, where a test runner kept that apart; otherwise the whole run's."""
+        path = self.file(process.name + OUTPUT_SUFFIX)
+        return path.read_bytes().decode(errors="replace") if path else self.output
 
     @cached_property
     def host(self) -> HostFiles:

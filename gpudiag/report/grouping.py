@@ -11,7 +11,7 @@ from typing import NamedTuple, TextIO
 import click
 from msgspec.structs import replace
 
-from gpudiag.analyzers.diagnosis import diagnose_process
+from gpudiag.analyzers.diagnosis import diagnose, diagnose_process
 from gpudiag.analyzers.evidence import Evidence
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.capture.directory import PROCESS_SUFFIX, RUN_FILE, Capture
@@ -51,7 +51,10 @@ def failures_in(capture: Capture, verdict: Verdict) -> list[Failed]:
     failed = list(_failed_processes(capture, verdict))
     # Peers wait for a rank that has failed, so their hangs may seem to start before it.
     failed.sort(key=lambda pair: (pair[1].kind == "hang", pair[0].wall_time(pair[1].time)))
-    cases, first = CaseFinder(capture).cases(failed), dict[object, Failed]()
+    finder, first = CaseFinder(capture), dict[object, Failed]()
+    cases = finder.cases(failed)
+    if finder.outputs and kept_cases(capture):  # each test's own output may tell more, such as its assertion
+        return failures_in(capture, diagnose(capture))
     for process, verdict in failed:
         identity, case = process.identity, cases.get(process.name)
         unit = case or ((tuple(identity.command), identity.directory) if identity.rank is None else "ranks")
@@ -163,4 +166,5 @@ def _cause_of(verdict: Verdict) -> tuple[object, ...]:
         return *verdict.signature, next((frame.function for frame in verdict.stack if frame.own), "")
     suspects = () if verdict.kernel else (launch.kernel for launch in verdict.candidates)
     broken = (gauge.name for gauge in verdict.dispatch.limits if gauge.broken) if verdict.dispatch else ()
-    return *verdict.signature, frozenset(suspects), frozenset(broken)
+    assertion = verdict.summary if verdict.kind == "device-assert" else ""
+    return *verdict.signature, frozenset(suspects), frozenset(broken), assertion

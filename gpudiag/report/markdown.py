@@ -60,7 +60,7 @@ def report_of(capture: Capture, verdict: Verdict, failures: list[Failed], privac
             for cause in group_failures(failures)
         ]
         parts += ["#### Every failure", fenced(causes_text(causes, details=False))]
-    if messages := runtime_messages(capture.output)[:_MOST_MESSAGES]:
+    if messages := runtime_messages(capture.output_of(process) if process else capture.output)[:_MOST_MESSAGES]:
         parts += ["#### What the runtime said", fenced("\n".join(map(redactor.text, messages)))]
     if command := run.command or identity.command:
         parts += ["#### To reproduce", fenced(printable(shlex.join(command)))]

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from gpudiag.analyzers.verdict import Verdict
-from gpudiag.capture.directory import Capture, write_whole
+from gpudiag.capture.directory import OUTPUT_SUFFIX, Capture, write_whole
 from gpudiag.capture.process import Process
 
 TESTS_FILE = "tests.json"
@@ -24,6 +24,7 @@ _CTEST_ENTRY = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _LARGEST_LOG = 256 << 20
+_LONGEST_OUTPUT = 1 << 18
 _CLOCK_SLACK = 5.0
 
 
@@ -69,6 +70,7 @@ class CaseFinder:
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
+        self.outputs: dict[str, str] = {}  # by process name: what its test printed, just found in the runner's log
         self._logs: dict[Path, list[_Logged]] = {}
 
     def cases(self, failed: list[tuple[Process, Verdict]]) -> dict[str, Case]:
@@ -78,6 +80,8 @@ class CaseFinder:
         cases = {process.name: case for process, verdict in failed if (case := self._case(process, verdict))}
         if cases and self._capture.is_local and self._capture.run.outcome not in ("running", "external"):
             with suppress(OSError):
+                for name, output in self.outputs.items():
+                    write_whole(self._capture.directory / (name + OUTPUT_SUFFIX), output[-_LONGEST_OUTPUT:].encode())
                 keep_cases(self._capture, cases)
         return cases
 
@@ -85,8 +89,9 @@ class CaseFinder:
         variables = process.identity.variables
         if "//" in (target := variables.get("TEST_TARGET", "")):
             return Case(target, "bazel")
-        if self._capture.is_local and (case := self._from_ctest(process, verdict)):
-            return case
+        if self._capture.is_local and (logged := self._from_ctest(process, verdict)):
+            self.outputs[process.name] = logged.output
+            return logged.case
         if timeline := self._timeline(process.pid):
             starts = [began.time for began in timeline]
             places = {bisect_right(starts, time) - 1 for time in launch_times(verdict)}
@@ -105,7 +110,7 @@ class CaseFinder:
             return msgspec.json.Decoder(Began).decode_lines(path.read_bytes()) if path else []
         return []
 
-    def _from_ctest(self, process: Process, verdict: Verdict) -> Case | None:
+    def _from_ctest(self, process: Process, verdict: Verdict) -> _Logged | None:
         """By its command; else by an address that only this process printed; else as the only one to fail so."""
         identity = process.identity
         logged = self._ctest_log(identity.directory) or self._ctest_log(identity.executable) or self._run_log
@@ -122,7 +127,7 @@ class CaseFinder:
         for fits in narrowings:
             if not (is_certain and len(found) == 1) and (fitting := list(filter(fits, found))):
                 found, is_certain = fitting, True
-        return found[0].case if is_certain and len(found) == 1 else None
+        return found[0] if is_certain and len(found) == 1 else None
 
     @cached_property
     def _run_log(self) -> list[_Logged]:

@@ -24,6 +24,7 @@ add_test(NAME bias COMMAND {python} -m gpudiag.samples.null_pointer)
 add_test(NAME bias.more COMMAND ${{CMAKE_COMMAND}} -E true)
 add_test(NAME "bias (f32+)" COMMAND ${{CMAKE_COMMAND}} -E env A=1 {python} -m gpudiag.samples.null_pointer f32)
 add_test(NAME behind_a_script COMMAND sh -c "{python} -m gpudiag.samples.column_reduce; exit $?")
+add_test(NAME asserts COMMAND {python} -m gpudiag.samples.device_assert)
 add_test(NAME not_the_gpu COMMAND ${{CMAKE_COMMAND}} -E false)
 add_test(NAME expected COMMAND {python} -m gpudiag.samples.oversized_block)
 set_tests_properties(expected PROPERTIES WILL_FAIL ON)
@@ -42,7 +43,8 @@ def test_a_ctest_run_is_grouped_by_cause_and_its_skip_list_works(tmp_path):
     ctest = ["ctest", "--test-dir", "build"]
     command = ["run", "-o", "capture", "--virtual", "gfx90a", "--", *ctest, "-j2"]
     result = gpudiag(*command, cwd=tmp_path, env=sample_environment(os.environ), status=8)
-    assert "4 failures, 3 causes" in result.stderr
+    assert "5 failures, 4 causes" in result.stderr
+    assert "token < vocabulary" in result.stderr, "ctest does not print it, but its log has it"
     assert "tests   expected (passed)" in result.stderr
 
     gpudiag("report", "capture", "--skip-list", "crashing.txt", cwd=tmp_path, status=0)
@@ -55,6 +57,7 @@ def test_a_ctest_run_is_grouped_by_cause_and_its_skip_list_works(tmp_path):
     for capture in ("capture", "b.zip"):
         assert causes_of(capture, cwd=tmp_path) == {
             ("memory-fault", "add_bias"): ["bias", "bias (f32+)"],
+            ("device-assert", "embed"): ["asserts"],
             ("queue-error", "column_reduce<float>"): ["behind_a_script"],
             ("launch-refused", "transpose"): ["expected"],
         }
