@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
+import textual.screen
 from textual import events
 from textual.app import App, ComposeResult
 from textual.containers import Container, Vertical
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from gpudiag.tui.app import Explorer
 
 _WIDE, _TALL = 120, 36
+# Textual draws up to two periods after a key, which at its default is most of the delay. Its own setting for this,
+# TEXTUAL_FPS, would pass on to the workload. Nothing is drawn while nothing changes.
+textual.screen.UPDATE_PERIOD = 1 / 240  # type: ignore[misc]
 
 
 class Shell(App[str]):
