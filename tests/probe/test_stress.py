@@ -153,7 +153,9 @@ def test_an_address_sanitizer_build_runs_and_leaks_nothing_more(run, hsa_client,
         run(program, "restart", ASAN_OPTIONS="verify_asan_link_order=0", **each)
         for each in ({}, {"GPUDIAG_OUTPUT": None})
     )
-    assert (ran.status, ran.stderr.splitlines()[-1]) == (bare.status, bare.stderr.splitlines()[-1]), ran.stderr
+    # The runtime's own leaks vary from run to run, with the stale pointers that happen to lie about.
+    allocators = [line for line in ran.stderr.splitlines() if line.lstrip().startswith("#1 ")]
+    assert ran.status == bare.status and not any("libgpudiag-rocm" in line for line in allocators), ran.stderr
     assert [each.size for each in ran.process.allocations] == [111, 222]
 
 
