@@ -198,8 +198,7 @@ def _is_named(call: FailedCall, verdict: Verdict, output: str) -> bool:
 
 
 def _was_given_null(outcome: Verdict) -> bool:
-    suspects = filter(None, [outcome.dispatch, *outcome.candidates])
-    return any(found.pointer == 0 for suspect in suspects for _, found in pointers_in(suspect.arguments))
+    return any(found.pointer == 0 for suspect in outcome.suspects for _, found in pointers_in(suspect.arguments))
 
 
 def _went_through_bad_argument(outcome: Verdict) -> bool:

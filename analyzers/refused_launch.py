@@ -35,7 +35,7 @@ def explain_refusal(evidence: Evidence, call: FailedCall, refused: RefusedLaunch
 
 def reaching(evidence: Evidence, later: Verdict) -> dict[int, int]:
     """The buffers whose contents can reach the suspects of a failure, each with the last dispatch that passes it on."""
-    suspects = {launch.number for launch in [later.dispatch, *later.candidates] if launch and launch.number}
+    suspects = {launch.number for launch in later.suspects if launch.number}
     found: dict[int, int] = {}
     for dispatch in islice(evidence.process.dispatches.backwards(max(suspects, default=0)), _MOST_TRACED):
         given = buffers_given(evidence, dispatch)

@@ -134,6 +134,11 @@ class Verdict(Struct, kw_only=True):
         return self.kind not in ("none", "not-recorded")
 
     @property
+    def suspects(self) -> list[Launch]:
+        """The blamed launch, if there is one, and then the other candidates."""
+        return [self.dispatch, *self.candidates] if self.dispatch else list(self.candidates)
+
+    @property
     def signature(self) -> tuple[str, str | None, str | None]:
         """Equal for failures of one cause. The kernel counts only where the verdict singles one out."""
         return self.kind, self.status, self.kernel or (self.call and self.call.partition("(")[0])

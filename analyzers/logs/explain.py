@@ -188,7 +188,7 @@ def _add_place(verdict: Verdict, cause: Message, reading: Reading) -> None:
 
 def _take_asserting_function(verdict: Verdict, function: str) -> None:
     """The compiler spells a signature otherwise than the demangler does, so only the bare names are compared."""
-    launches = [launch for launch in (verdict.dispatch, *verdict.candidates) if launch]
+    launches = verdict.suspects
     own = [launch for launch in launches if _bare(launch.kernel) == _bare(function)]
     verdict.kernel, verdict.confidence = own[0].kernel if own else function, "likely"
     verdict.dispatch = own[0] if len(own) == 1 else None

@@ -84,7 +84,7 @@ def add_site(verdict: Verdict, site: Site) -> None:
     verdict.evidence[:0] = site.facts
     if not site.kernel:
         return
-    launches = [launch for launch in (verdict.dispatch, *verdict.candidates) if launch]
+    launches = verdict.suspects
     own = [launch for launch in launches if short_name(launch.kernel) == short_name(site.kernel)]
     verdict.dispatch, verdict.candidates = own[0] if own else None, own[1:]
     verdict.kernel, verdict.confidence = own[0].kernel if own else site.kernel, "candidates" if own[1:] else "proved"

@@ -36,7 +36,7 @@ def add_launches(
         verdict.notes.append(
             "Several processes or threads traced launches here, and the log does not say whose failed."
         )
-    elif not trace.from_start and any(launch and launch.number for launch in [verdict.dispatch, *verdict.candidates]):
+    elif not trace.from_start and any(launch.number for launch in verdict.suspects):
         verdict.notes.append("Dispatches are numbered as they come in the log, which may lack the first ones.")
 
 
@@ -61,8 +61,7 @@ def _add_named(verdict: Verdict, cause: Message, named: Message, trace: Trace, e
         trace.submit(packet)
     blame_gpu_error(verdict, cause, LogEvidence(trace, verdict.gpu or "", earlier))
     if verdict.confidence != "proved" and verdict.kernel != (kernel := demangle(name).removeprefix("void ")):
-        launches = filter(None, [verdict.dispatch, *verdict.candidates])
-        verdict.candidates = [launch for launch in launches if launch.kernel.removeprefix("void ") == kernel]
+        verdict.candidates = [launch for launch in verdict.suspects if launch.kernel.removeprefix("void ") == kernel]
         verdict.dispatch = verdict.candidates.pop() if len(verdict.candidates) == 1 else None
         verdict.kernel = None
     if verdict.dispatch and not trace.time:

@@ -29,7 +29,7 @@ def process_of(capture: Capture, verdict: Verdict) -> Process:
 
 def failure_of(capture: Capture, verdict: Verdict) -> Failure:
     process, blamed = process_of(capture, verdict), verdict.dispatch
-    launches = [blamed, *verdict.candidates] if blamed else verdict.candidates
+    launches = verdict.suspects
     dispatch = process.dispatches.numbered(blamed.number or 0) if blamed else None
     hung_alone = verdict.kind == "hang" and len(launches) == 1 and dispatch is not None and is_fenced(dispatch)
     proved = None
@@ -47,7 +47,7 @@ def failure_of(capture: Capture, verdict: Verdict) -> Failure:
 def subject_of(capture: Capture, verdict: Verdict, failure: Failure) -> Subject:
     process = process_of(capture, verdict)
     launches = Launches(process)
-    named = [launch for launch in [verdict.dispatch, *verdict.candidates] if launch and failure.kind != WRONG_RESULT]
+    named = [] if failure.kind == WRONG_RESULT else verdict.suspects
     suspects = [at for launch in named if (at := process.dispatches.position(launch.number or 0)) is not None]
     invalid = verdict.kind == "no-code-for-gpu" or bool(verdict.dispatch and verdict.dispatch.state == "refused")
     refusals = (found.dispatch for found in findings(Evidence(process, capture)) if found.kind == "launch-refused")

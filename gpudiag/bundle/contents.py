@@ -29,7 +29,7 @@ from gpudiag.report.grouping import failures_in, group_failures
 from gpudiag.report.json import json_document, verdict_json
 from gpudiag.report.markdown import report_of
 from gpudiag.report.messages import runtime_messages
-from gpudiag.report.private import Privacy, launches_of
+from gpudiag.report.private import Privacy
 from gpudiag.report.suites import TESTS_FILE
 from gpudiag.text import byte_size, counted
 
@@ -122,7 +122,7 @@ class Contents:
         return parts, notes + [counted(others, "more process", "more processes")] * (others > 0)
 
     def code(self) -> Iterator[Part]:
-        launches = {(one.code, one.symbol): one for verdict in self._causes for one in launches_of(verdict)}
+        launches = {(one.code, one.symbol): one for verdict in self._causes for one in verdict.suspects}
         hashes = list(dict.fromkeys(code for code, _ in launches if _PLAIN_NAME.fullmatch(code)))
         if not self._options.code:
             self.left_out.append("every binary, and all ISA and IR (--no-code)")
@@ -135,7 +135,7 @@ class Contents:
             self.left_out.append("source text (--with-source)")
 
     def buffers(self) -> Iterator[Part]:
-        launches = [launch for launch in launches_of(self._verdicts[0]) if _PLAIN_NAME.fullmatch(launch.process)]
+        launches = [launch for launch in self._verdicts[0].suspects if _PLAIN_NAME.fullmatch(launch.process)]
         paths = [path for one in launches for path in self._capture.files(f"snapshots/{one.process}/{one.number}/*")]
         if paths and not self._options.buffers:
             self.left_out.append(f"the contents of {counted(len(paths), 'buffer')} (--with-buffers)")

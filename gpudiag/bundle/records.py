@@ -16,7 +16,7 @@ from gpudiag.capture.layout import AllocationKind, DispatchFlag
 from gpudiag.capture.records import Allocation, Dispatch
 from gpudiag.capture.writer import process_bytes
 from gpudiag.codeobject.containers import targets_in_start
-from gpudiag.report.private import Privacy, launches_of
+from gpudiag.report.private import Privacy
 
 _MOST_FAILURES = 64  # from each end
 _ALLOCATIONS_PER_DISPATCH = 8
@@ -51,7 +51,7 @@ class Excerpt:
 
     def _chosen_dispatches(self, reach: int) -> Iterator[tuple[Dispatch, bytes]]:
         process, evidence = self._process, self._evidence
-        blamed = [launch.number for verdict in self._verdicts for launch in launches_of(verdict) if launch.number]
+        blamed = [launch.number for verdict in self._verdicts for launch in verdict.suspects if launch.number]
         calls = [failure.dispatches for failure in self._failures if isinstance(failure, FailedCall)]
         errors = [failure.dispatches for failure in self._failures if not isinstance(failure, FailedCall)]
         spans = [(number - reach, number + reach) for number in [*blamed, *errors[:1], process.header.dispatches]]

@@ -21,10 +21,6 @@ _EXCEPTION_TEXT = re.compile(r"(C\+\+ exception, .+?): .*", re.DOTALL)
 _LONGEST_KERNARG = 1 << 16
 
 
-def launches_of(verdict: Verdict) -> list[Launch]:
-    return [launch for launch in (verdict.dispatch, *verdict.candidates) if launch]
-
-
 class Privacy:
     """One capture's redactor, taught from its records and from this machine."""
 
@@ -33,7 +29,7 @@ class Privacy:
         self._masks: dict[tuple[str, str], int | None] = {}
         self._scrubbed: dict[bytes, bytes] = {}
         kernels = {symbol.name for process in capture.processes for symbol in process.kernels.values()}
-        own = [name for launch in launches_of(verdict) for name in (launch.kernel, *_names(launch.arguments))]
+        own = [name for launch in verdict.suspects for name in (launch.kernel, *_names(launch.arguments))]
         self.redactor = redactor = Redactor([*kernels, *own])
         redactor.learn_this_machine()
         redactor.learn_account(capture.directory.stat().st_uid)

@@ -85,7 +85,7 @@ def _process(capture: Capture, recorded: Verdict | None, pid: int | None) -> Pro
 
 
 def _suspects(process: Process, recorded: Verdict, number: int | None) -> list[Dispatch]:
-    launches = filter(None, [recorded.dispatch, *recorded.candidates] if recorded.failed else [])
+    launches = recorded.suspects if recorded.failed else []
     numbers = [launch.number for launch in launches if launch.number] if number is None else [number]
     if suspects := [dispatch for each in sorted(set(numbers)) if (dispatch := process.dispatches.numbered(each))]:
         return suspects
@@ -110,8 +110,7 @@ class _Trial:
         self._fault = next((fault for fault in faults if fault.site), faults[0] if faults else None)
         page = self._fault.address - self._fault.address % PAGE_SIZE if self._fault else 0
         self._page = range(page, page + PAGE_SIZE if self._fault else 0)
-        suspects = filter(None, [recorded.dispatch, *recorded.candidates])
-        self._suspected = recorded.failed and dispatch.number in {launch.number for launch in suspects}
+        self._suspected = recorded.failed and dispatch.number in {launch.number for launch in recorded.suspects}
 
     def run(self, patience: float, progress: Progress) -> Verdict:
         outcome = first = self._replay.run(patience, progress)

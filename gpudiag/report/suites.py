@@ -53,7 +53,7 @@ def launch_times(verdict: Verdict) -> list[int]:
     """When the work that may be at fault was asked for."""
     if verdict.dispatch and verdict.confidence != "candidates":
         return [verdict.dispatch.time]
-    return [launch.time for launch in (verdict.dispatch, *verdict.candidates) if launch] or [verdict.time]
+    return [launch.time for launch in verdict.suspects] or [verdict.time]
 
 
 def keep_cases(capture: Capture, cases: dict[str, Case]) -> None:
