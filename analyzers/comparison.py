@@ -74,7 +74,7 @@ def _facts(launch: Launch) -> Iterator[tuple[str, str]]:
 
 def _values(arguments: list[PlacedArgument], prefix: str, kernarg: bytes) -> Iterator[tuple[str, str]]:
     for argument in arguments:
-        path = prefix + ("." if prefix and argument.name[:1] not in "[+" else "") + argument.name
+        path = argument.path_in(prefix)
         if argument.hidden:
             continue
         if argument.text.startswith("bytes "):  # its text is cut short, which would hide a change

@@ -1,6 +1,5 @@
 """One process as the analyzers see it: its records joined with its code objects and its output."""
 
-import re
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +7,7 @@ from gpudiag.analyzers.limits import Request, launch_limits, wavefront_size
 from gpudiag.analyzers.placement import place_arguments
 from gpudiag.analyzers.stacks import describe_frame, frames_of, telling_frames
 from gpudiag.analyzers.verdict import DispatchState, Frame, Gauge, Launch, PlacedArgument, ProcessLabel, Verdict
+from gpudiag.analyzers.wording import selector_glob
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import FailedCall, Failure, Gpu, KernelSymbol, RefusedLaunch
 from gpudiag.capture.layout import DispatchFlag, ProcessState
@@ -123,8 +123,7 @@ class Evidence:
         return kernarg
 
     def kernel_glob(self, kernel_id: int) -> str:
-        """A wildcard stands in for each character that the selector grammar would read as its own."""
-        return re.sub(r"[^A-Za-z0-9_.$]", "?", self.symbol(kernel_id).name)
+        return selector_glob(self.symbol(kernel_id).name)
 
     def selector(self, dispatch: Dispatch) -> str:
         name, rank = self.kernel_glob(dispatch.kernel), self.process.identity.rank

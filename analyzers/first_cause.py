@@ -19,7 +19,7 @@ from gpudiag.analyzers.no_code import explain_missing_code
 from gpudiag.analyzers.placement import pointers_in
 from gpudiag.analyzers.queue_error import explain_queue_error
 from gpudiag.analyzers.refused_launch import arguments_known, buffers_of, explain_refusal, reaching
-from gpudiag.analyzers.statuses import comes_from_gpu, status_of
+from gpudiag.analyzers.statuses import HSA_MEMORY_FAULT, comes_from_gpu, status_of
 from gpudiag.analyzers.verdict import Launch, Verdict
 from gpudiag.analyzers.wording import name_failure
 from gpudiag.capture.events import FailedCall, GpuError, GpuException, MemoryFault, QueueError
@@ -31,7 +31,6 @@ _WEIGHED_OF_A_KIND = 8
 _MOST_WEIGHED = 256
 _MOST_SET_ASIDE = 3
 _ALL_ONE = ("out-of-memory", "no-code-for-gpu")  # whichever call meets them
-_HSA_MEMORY_FAULT = 0x2B
 _NEAR_NULL = 64 << 20
 _THROUGH_A_POINTER = 1 << 20
 _WATCHDOGS_PATIENCE = 5_000_000_000  # RCCL's and others end a process whose GPU is stuck
@@ -47,7 +46,7 @@ class Findings:
         failures = evidence.process.failures
         errors = [failure for failure in failures if isinstance(failure, GpuError)]
         if any(isinstance(error, MemoryFault) for error in errors):  # a queue's callback may report it too, bare
-            errors = [e for e in errors if not (isinstance(e, QueueError) and e.status == _HSA_MEMORY_FAULT)]
+            errors = [e for e in errors if not (isinstance(e, QueueError) and e.status == HSA_MEMORY_FAULT)]
         # Evidence that memcheck adds comes just before the runtime's own report of the same fault.
         self.errors = [explain_error(evidence, error) for error in errors[:1]]
         self._later_errors = len(errors) - 1 - any(isinstance(e, MemoryFault) and e.site for e in errors)

@@ -52,7 +52,7 @@ def place_arguments(arguments: Iterable[Argument], allocations: Allocations, tim
 def pointers_in(arguments: Iterable[PlacedArgument], prefix: str = "") -> Iterator[tuple[str, PlacedArgument]]:
     """Every explicit pointer, those inside structs too, with its path: `params.table`."""
     for argument in arguments:
-        path = prefix + ("." if prefix and argument.name[:1] not in "[+" else "") + argument.name
+        path = argument.path_in(prefix)
         if not argument.hidden:
             if argument.pointer is not None:
                 yield path, argument

@@ -10,6 +10,7 @@ from gpudiag.analyzers.status_names import names
 from gpudiag.analyzers.verdict import Kind
 
 Api = Literal["hsa", "hip", "cuda"]
+HSA_MEMORY_FAULT = 0x2B
 _Reading = tuple[Kind, str, str]
 
 

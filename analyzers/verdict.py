@@ -53,6 +53,10 @@ class PlacedArgument(Struct, kw_only=True):
     placement: Placement | None = None
     fields: "list[PlacedArgument]" = []
 
+    def path_in(self, parent: str) -> str:
+        """`params.table`, `rows[2]`, `params+8`; with no parent, its name."""
+        return parent + ("." if parent and self.name[:1] not in "[+" else "") + self.name
+
 
 class Gauge(Struct, frozen=True):
     """A launch against one limit."""

@@ -1,5 +1,6 @@
 """Phrases that several analyzers use."""
 
+import re
 import shlex
 import signal
 
@@ -41,6 +42,11 @@ def without_types(signature: str) -> str:
 def is_runtimes_own(symbol: str) -> bool:
     """HIP carries out hipMemset, and many copies, with kernels."""
     return symbol.startswith("__amd_rocclr_")
+
+
+def selector_glob(symbol: str) -> str:
+    """A wildcard stands in for each character that the selector grammar would read as its own."""
+    return re.sub(r"[^A-Za-z0-9_.$]", "?", symbol)
 
 
 def name_process(label: ProcessLabel | None) -> str:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from gpudiag.analyzers.evidence import Evidence
+from gpudiag.analyzers.limits import LDS, SCRATCH
 from gpudiag.analyzers.logs.trace import LoggedArgument, LoggedLaunch, Trace
 from gpudiag.analyzers.verdict import Launch, PlacedArgument
 from gpudiag.capture.events import AnyEvent, Failure, Gpu, KernelSymbol, Triple
@@ -62,7 +63,7 @@ class LogEvidence(Evidence):
         if logged.workgroup is None:
             launch.limits = []
         elif logged.ring is None:  # only the packet has the static LDS and the scratch
-            launch.limits = [gauge for gauge in launch.limits if gauge.broken or gauge.name not in ("LDS", "scratch")]
+            launch.limits = [gauge for gauge in launch.limits if gauge.broken or gauge.name not in (LDS, SCRATCH)]
         return launch
 
     def _queues(self) -> list[Queue]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gpudiag.analyzers.logs.cleaning import name_at, unprefixed, writer_of
 from gpudiag.analyzers.logs.messages import number_in
 from gpudiag.capture.events import Triple
+from gpudiag.capture.records import grid_in_workitems
 
 _ENTRY = re.compile(r":[0-7]:\n?(?:[A-Z]:\\[\w\\.-]{0,200}\\)?[\w\n]{1,40}\.[ch\np]{3,4}\s*:[\s\d]{1,8}:|<<hip-api\b")
 _HEADER = re.compile(
@@ -258,8 +259,8 @@ def _take_packet(launch: LoggedLaunch, found: re.Match[str]) -> None:
 
 
 def _set_shape(launch: LoggedLaunch, sizes: list[int], in_groups: bool) -> None:
-    x, y, z = launch.workgroup = sizes[3], sizes[4], sizes[5]
-    launch.grid = (sizes[0] * x, sizes[1] * y, sizes[2] * z) if in_groups else (sizes[0], sizes[1], sizes[2])
+    launch.workgroup = sizes[3], sizes[4], sizes[5]
+    launch.grid = grid_in_workitems((sizes[0], sizes[1], sizes[2]), launch.workgroup, in_groups)
 
 
 def _stream_in(arguments: str) -> str:

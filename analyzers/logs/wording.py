@@ -4,7 +4,7 @@ import re
 
 from gpudiag.analyzers.logs.cleaning import unwrapped
 from gpudiag.analyzers.logs.messages import Message, Standing
-from gpudiag.analyzers.statuses import queue_status_of, status_of
+from gpudiag.analyzers.statuses import HSA_MEMORY_FAULT, queue_status_of, status_of
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.analyzers.wording import name_signal, sentence
 from gpudiag.text import counted
@@ -12,7 +12,6 @@ from gpudiag.text import counted
 _MOST_MB_ON_A_GPU = 1 << 22
 _MOST_ECHOES = 8
 _MANY = 20
-_MEMORY_FAULT = 0x2B
 # The driver's reasons, after which a paste may go straight on with something else.
 _REASON_WORDS = (
     "Page not present or supervisor privilege|Write access to a read-only page|Execute access to a page marked NX"
@@ -56,7 +55,7 @@ def verdict_of(cause: Message) -> Verdict:
 
 
 def next_step(cause: Message, proved: bool) -> str:
-    advice = (cause.status or queue_status_of("hsa", _MEMORY_FAULT)).advice
+    advice = (cause.status or queue_status_of("hsa", HSA_MEMORY_FAULT)).advice
     return advice if proved else f"{advice[:-1]}; `gpudiag run -- COMMAND` finds the launch."
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 
 from msgspec import Struct
 
+from gpudiag.analyzers.wording import is_runtimes_own
 from gpudiag.bisect.history import Culprit, Role, State, Variables
 from gpudiag.bisect.judge import Judge
 from gpudiag.bisect.trial import EVERYTHING, Failure, Term, Trial
 from gpudiag.codeobject.names import demangle
 
 _COLLECTIVE = re.compile(r"[nr]ccl|msccl|shmem_|cross_device_|all_?(reduce|gather|to_?all)|reduce_?scatter", re.I)
-_RUNTIME_PREFIX = "__amd_rocclr_"
 
 
 class Halt(Exception):
@@ -58,7 +58,7 @@ class Case(Struct, kw_only=True):
 
     def skippable(self, terms: Iterable[Term]) -> list[Term]:
         """The runtime's own kernels carry the program's copies and fills, which also run without any dispatch."""
-        return [term for term in terms if self.may_touch(term) and not term.symbol.startswith(_RUNTIME_PREFIX)]
+        return [term for term in terms if self.may_touch(term) and not is_runtimes_own(term.symbol)]
 
     def everything(self) -> list[Term]:
         kernels = [term.kernel for term in self.subject.related(None)]

@@ -1,12 +1,12 @@
 """One run of the workload: what is changed in it, what was seen, and whether that is the failure being looked for."""
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpudiag.analyzers.wording import selector_glob
 from gpudiag.codeobject.names import demangle, short_name
 from gpudiag.text import counted
 
@@ -15,7 +15,6 @@ ENDLESS = 1 << 63
 WRONG_RESULT = "wrong-result"  # the check failed, and the GPU reported nothing
 OFF_THE_GPU = ("exit", "timeout")  # the kinds of failure that nothing on the GPU explains
 _LONGEST_LABEL = 2
-_NOT_LITERAL = re.compile(r"[^A-Za-z0-9_.$]")
 
 
 class Term(Struct, frozen=True, order=True, omit_defaults=True):
@@ -28,7 +27,7 @@ class Term(Struct, frozen=True, order=True, omit_defaults=True):
     rank: int = -1
 
     def __str__(self) -> str:
-        glob = _NOT_LITERAL.sub("?", self.symbol)
+        glob = selector_glob(self.symbol)
         return self._spelled(f"{glob}/{self.code}" if self.code else glob)
 
     @property
