@@ -67,9 +67,8 @@ class CodeLinter:
                 index for index in ballots.ballot_suspects(stream).tolist() if _fills_64(stream.functions[index])
             ]
             found += [(index, ballots.ballot_hazard(list(stream.operations(index)))) for index in suspects]
-        if code.architecture and code.architecture.native_f16:
-            converting = np.flatnonzero(stream.counts(halves.WIDEN) * stream.counts(halves.NARROW)).tolist()
-            found += [(index, halves.half_hazard(stream.operations(index))) for index in converting]
+        converting = np.flatnonzero(stream.counts(halves.WIDEN) * stream.counts(halves.NARROW)).tolist()
+        found += [(index, halves.half_hazard(stream.operations(index))) for index in converting]
         return ((stream.functions[index], hazard) for index, hazard in found if hazard)
 
     def _shuffles(self, stream: Stream) -> Iterator[tuple[int, Hazard | None]]:

@@ -4,7 +4,6 @@ from gpudiag.analyzers.lint.findings import Hazard
 from gpudiag.analyzers.lint.lanes import Shuffle, Shuffles
 
 SHUFFLE = "ds_bpermute_b32"
-CROSS_LANE = r"ds_b?permute|ds_swizzle|v_permlane|v_mbcnt_hi"
 FEWEST_STEPS = 5  # 16, 8, 4, 2, 1
 # Other ways for a value to get from one half to the other.
 BRIDGES = r"v_permlane(32|64)|ds_permute"

@@ -14,7 +14,6 @@ _NUMBERS = ("SHT_SYMTAB", "SHT_DYNSYM", "SHT_RELA", "SHT_REL", "SHT_HASH", "SHT_
 _STRING_TABLES = (".debug_str", ".debug_line_str")
 _INLINE_SOURCE = re.compile(rb"(?<![\t-\r -~\x80-\xff])[\t-\r -~\x80-\xff]{40,}+(?=\0)")
 _SOURCE_IS_INLINE = b"\x81\x40\x08"  # DW_LNCT_LLVM_source, as a DW_FORM_string
-_ELFCOMPRESS_ZSTD = 2
 
 _QUOTED = re.compile(rb'"([^"\n]*)"')
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|\\)")
@@ -44,8 +43,7 @@ def blank_binary(data: bytes, redactor: Redactor, with_source: bool = False) -> 
     for index, section in enumerate(file.sections):
         blob, offset = file.contents(section), section.offset
         if section.flags & elf.SHF_COMPRESSED:
-            method = blob.unpack("<I", 0, section.name)[0]
-            blob, _ = decompressor.expand(blob.rest(24), "zstd" if method == _ELFCOMPRESS_ZSTD else "zlib")
+            blob = decompressor.expand_section(blob, section.name)
             offset = len(result) + -len(result) % 8
             result += bytes(offset + len(blob) - len(result))
             flags = section.flags & ~elf.SHF_COMPRESSED

@@ -91,13 +91,6 @@ class CodeObject:
         return self.descriptor_address(kernel) + int.from_bytes(self.descriptor(kernel)[16:24], "little", signed=True)
 
     @cached_property
-    def _kernels_by_descriptor(self) -> dict[int, Kernel]:
-        return {self.symbols[kernel.symbol].address: kernel for kernel in self.kernels if kernel.symbol in self.symbols}
-
-    def kernel_at(self, descriptor_address: int) -> Kernel | None:
-        return self._kernels_by_descriptor.get(descriptor_address)
-
-    @cached_property
     def functions(self) -> list[elf.Symbol]:
         """Kernels and device functions, in order of address."""
         found = (s for s in self.elf.symbols if s.defined and s.type in (elf.STT_FUNC, elf.STT_AMDGPU_HSA_KERNEL))

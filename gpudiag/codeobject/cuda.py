@@ -9,12 +9,11 @@ from pathlib import Path
 
 from gpudiag.codeobject.blob import Blob
 from gpudiag.codeobject.compression import Decompressor
-from gpudiag.codeobject.elf import Elf
+from gpudiag.codeobject.elf import STT_FUNC, Elf
 from gpudiag.errors import GpudiagError
 from gpudiag.text import printable_lines
 
 HOW_TO_MAKE_PTX = "compile with `-lineinfo`, or with `-arch=sm_XX`, which also keeps the PTX"
-_STT_FUNC = 2
 _LZ4, _ZSTD = 0x2000, 0x8000  # flags of a fat binary's entry
 _LZ4_BEST_RATIO = 255
 _PATIENCE_SECONDS = 120
@@ -32,7 +31,7 @@ def find_nvdisasm() -> str | None:
 def sass_text(cubin: Blob, kernel: str) -> str:
     """One kernel and the functions that it calls, with source lines if the cubin has them. Safe to show."""
     symbols = enumerate(Elf(cubin).symbols)
-    index = next((index for index, symbol in symbols if (symbol.name, symbol.type) == (kernel, _STT_FUNC)), None)
+    index = next((index for index, symbol in symbols if (symbol.name, symbol.type) == (kernel, STT_FUNC)), None)
     if index is None:
         raise GpudiagError(f"{cubin.file} does not hold that kernel")
     if not (program := find_nvdisasm()):

@@ -20,7 +20,6 @@ from gpudiag.codeobject.dwarf_walk import Walker
 
 _SECTIONS = ("info", "abbrev", "str", "str_offsets", "addr", "line", "line_str", "ranges", "rnglists", "loclists")
 _RELOCATION_SIZES = {3: 8, 6: 4}  # R_AMDGPU_ABS64, R_AMDGPU_ABS32
-_ELFCOMPRESS_ZSTD = 2
 
 
 class DebugInfo:
@@ -96,8 +95,7 @@ def _section_bytes(file: elf.Elf, section: elf.Section, decompressor: Decompress
     """pyelftools handles neither zstd sections nor AMDGPU relocations."""
     blob = file.contents(section)
     if section.flags & elf.SHF_COMPRESSED:
-        (method,) = blob.unpack("<I20x", 0, f"section {section.name}")
-        blob, _ = decompressor.expand(blob.rest(24), "zstd" if method == _ELFCOMPRESS_ZSTD else "zlib")
+        blob = decompressor.expand_section(blob, section.name)
     if file.type != elf.ET_REL:
         return bytes(blob.data)
     data = bytearray(blob.data)

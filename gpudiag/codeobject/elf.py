@@ -76,9 +76,9 @@ class Elf:
         if not blob.starts_with(MAGIC):
             raise blob.error("not a 64-bit little-endian ELF file")
         self.blob = blob
-        header: tuple[int, ...] = blob.unpack("<7xBB7xHH12xQQI4xH2xHH", 0, "the ELF header")
-        self.os_abi, self.abi_version, self.type, self.machine, self._segments_at, self._sections_at = header[:6]
-        self.flags, self._segment_count, self._section_count, self._names_index = header[6:]
+        header: tuple[int, ...] = blob.unpack("<8xB7xHH12xQQI4xH2xHH", 0, "the ELF header")
+        self.abi_version, self.type, self.machine, self._segments_at, self._sections_at = header[:5]
+        self.flags, self._segment_count, self._section_count, self._names_index = header[5:]
 
     @functools.cached_property
     def segments(self) -> list[Segment]:

@@ -127,9 +127,9 @@ class Inspection:
 
     @functools.cached_property
     def _finder(self) -> "IrFinder":
-        from gpudiag.codeobject.ir_search import IrFinder
+        from gpudiag.codeobject.ir_search import finder_near
 
-        return IrFinder(os.environ, [self._path if self._path.is_dir() else self._path.parent])
+        return finder_near(self._path)
 
     def _describe(self, found: CodeObject | IrModule, table: listing.Table) -> Iterator[str]:
         if isinstance(found, CodeObject) and (self._isa or not self._ir):

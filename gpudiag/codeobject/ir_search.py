@@ -118,6 +118,11 @@ class IrFinder:
         return self._known_signatures[dump]
 
 
+def finder_near(binary: Path) -> IrFinder:
+    """For a file or a folder that the user named."""
+    return IrFinder(os.environ, [binary if binary.is_dir() else binary.parent])
+
+
 def is_plain_name(kernel: str) -> bool:
     return kernel.isidentifier() and not kernel.startswith("_Z")
 

@@ -41,7 +41,6 @@ class Kernel(msgspec.Struct, kw_only=True, gc=False):
     max_workgroup_size: _Count | None = field(name=".max_flat_workgroup_size", default=None)
     required_workgroup_size: tuple[int, int, int] | None = field(name=".reqd_workgroup_size", default=None)
     dynamic_stack: bool = field(name=".uses_dynamic_stack", default=False)
-    uniform_workgroups: bool | int = field(name=".uniform_work_group_size", default=False)
     wgp_mode: bool | int = field(name=".workgroup_processor_mode", default=True)
     # Left encoded until asked for: arguments are nine tenths of the cost of decoding a library's metadata.
     encoded_slots: msgspec.Raw = field(name=".args", default=_NO_SLOTS)

@@ -25,12 +25,8 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
     vgpr_file: int = 256  # per lane of a SIMD, at the default wavefront size
     vgpr_granule: int = 4
     max_vgprs: int = 256  # per work-item; includes AGPRs where the two share a file
-    max_agprs: int = 0
     sgpr_file: int | None = 800  # per SIMD; None where every wave has its own
-    sgpr_granule: int = 16
-    max_sgprs: int = 102
     max_wave_scratch: int = 1024 * (2**13 - 1)
-    native_f16: bool = True
 
     @property
     def wavefront_size(self) -> int:
@@ -45,7 +41,7 @@ _like = msgspec.structs.replace
 _BOTH = ("sramecc", "xnack")
 _GCN3 = Architecture(generation=8)
 _GCN5 = Architecture(generation=9, generic="gfx9-generic", features=("xnack",))
-_CDNA1 = Architecture(generation=9, features=_BOTH, max_agprs=256)
+_CDNA1 = Architecture(generation=9, features=_BOTH)
 _CDNA2 = _like(_CDNA1, max_waves=8, vgpr_file=512, vgpr_granule=8, max_vgprs=512)
 _CDNA3 = _like(_CDNA2, generic="gfx9-4-generic")
 _RDNA1 = Architecture(
@@ -57,8 +53,6 @@ _RDNA1 = Architecture(
     vgpr_file=1024,
     vgpr_granule=8,
     sgpr_file=None,
-    sgpr_granule=106,
-    max_sgprs=106,
 )
 _RDNA2 = _like(_RDNA1, generic="gfx10-3-generic", features=(), max_waves=16, vgpr_granule=16)
 _RDNA3 = _like(_RDNA2, generation=11, generic="gfx11-generic", max_wave_scratch=256 * (2**15 - 1))

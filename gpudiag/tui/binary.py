@@ -1,6 +1,5 @@
 """A binary as a list of kernels."""
 
-import os
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -17,7 +16,7 @@ from gpudiag.codeobject.arguments import decode_arguments
 from gpudiag.codeobject.blob import Blob
 from gpudiag.codeobject.code_object import CodeObject, Kernel
 from gpudiag.codeobject.ir import IrModule, embedded_modules
-from gpudiag.codeobject.ir_search import IrFinder
+from gpudiag.codeobject.ir_search import IrFinder, finder_near
 from gpudiag.codeobject.isa import isa_text
 from gpudiag.codeobject.names import demangle
 from gpudiag.errors import GpudiagError, UsageError
@@ -122,7 +121,7 @@ class Binary(Source):
 
     @cached_property
     def _finder(self) -> IrFinder:
-        return IrFinder(os.environ, [self.path if self.path.is_dir() else self.path.parent])
+        return finder_near(self.path)
 
     def _beside(self, code: CodeObject) -> list[IrModule]:
         return [IrModule(Blob(path.read_bytes(), path.name)) for path in self._finder.files(code)]

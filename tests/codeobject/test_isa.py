@@ -129,7 +129,7 @@ def test_what_a_loader_needs():
     code = code_object("v5_hip_gfx90a_nosections.hsaco")
     variables = {symbol.name: symbol for symbol in code.variables}
     assert code.read(variables["coefficients"].address, 8).hex() == "0000803f00000040"
-    assert code.kernel_at(0x2A40).name == "saxpy"
+    assert code.descriptor_address(code.kernel("saxpy")) == 0x2A40
     assert code.entry_address(code.kernel("saxpy")) == 0x3E00
     assert [segment.address for segment in code.segments] == [0, 0x3E00, 0x6530, 0x75A0]
 
