@@ -18,6 +18,14 @@ def printable_lines(text: str) -> str:
     return "\n".join(printable(line.removesuffix("\r").expandtabs()) for line in text.split("\n"))
 
 
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[:length] + "…"
+
+
+def colour_allowed() -> bool:
+    return not os.environ.get("NO_COLOR")
+
+
 def byte_size(size: int) -> str:
     """`48 B`, `14.9 KiB`, `64 KiB`."""
     amount = float(size)

@@ -22,6 +22,7 @@ from gpudiag.bisect.seats import Seats
 from gpudiag.bisect.trial import Failure, Observation, Trial
 from gpudiag.bisect.workload import Workload
 from gpudiag.capture.directory import Capture
+from gpudiag.text import rough_time
 
 _KEPT_LIST_BYTES = 16 << 20
 
@@ -33,6 +34,12 @@ class Progress(Struct, kw_only=True):
     trial: TrialRecord | None = None
     expected_runs: int = 0  # in all, as far as can be told
     seconds_left: float = 0.0
+
+    def name_run(self, number: int) -> str:
+        """`run 3 of about 12, 40 s left`."""
+        total = f" of about {self.expected_runs}" if self.expected_runs > number else ""
+        left = f", {rough_time(self.seconds_left)} left" if self.seconds_left else ""
+        return f"run {number}{total}{left}"
 
 
 class Ledger:

@@ -8,6 +8,7 @@ import sys
 import click
 
 from gpudiag import __version__
+from gpudiag.cli.stderr import remark
 from gpudiag.errors import GpudiagError
 from gpudiag.text import printable
 
@@ -51,7 +52,7 @@ class LazyCommands(click.Group):
             failure = GpudiagError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         except GpudiagError as error:
             failure = error
-        print(f"gpudiag: {printable(str(failure))}", file=sys.stderr)
+        remark(failure)
         raise click.exceptions.Exit(failure.exit_status)
 
 

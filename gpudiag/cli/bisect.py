@@ -1,4 +1,3 @@
-import os
 import shlex
 import shutil
 import signal
@@ -10,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpudiag.cli.options import json_option, output_option, virtual_option
+from gpudiag.cli.options import SECONDS, json_option, memcheck_option, output_option, virtual_option
+from gpudiag.cli.stderr import CLEAR_LINE
 from gpudiag.errors import UsageError
-from gpudiag.text import printable, rough_time
+from gpudiag.text import colour_allowed, printable
 
 if TYPE_CHECKING:
     from gpudiag.bisect.ledger import Progress
 
-_COUNT, _SECONDS = click.IntRange(1), click.FloatRange(0, min_open=True)
+_COUNT = click.IntRange(1)
 _QUESTIONS = click.Choice(["dispatch", "waits", "kernels", "settings"])
 _INTERRUPTED = 128 + signal.SIGINT
-_CLEAR_LINE = "\r\x1b[K"
 
 
 @click.command("bisect", context_settings={"allow_interspersed_args": False})
@@ -29,7 +28,7 @@ _CLEAR_LINE = "\r\x1b[K"
 )
 @output_option
 @virtual_option
-@click.option("--memcheck", is_flag=True, help="With --virtual: check each access against the exact bytes allocated.")
+@memcheck_option
 @click.option("-y", "--yes", is_flag=True, help="Allow skipping kernels, stopping early and repeated hangs.")
 @click.option("--all", is_flag=True, help="Also find the kernels that fail once the first is skipped.")
 @click.option("--only", type=_QUESTIONS, multiple=True, help="Ask only this question. May be repeated.")
@@ -38,8 +37,8 @@ _CLEAR_LINE = "\r\x1b[K"
 @click.option("--collectives", is_flag=True, help="Skip and serialise collective kernels too.")
 @click.option("--attempts", type=_COUNT, default=20, show_default=True, metavar="N", help="Runs to wait for a failure.")
 @click.option("--max-runs", type=_COUNT, metavar="N", help="Pause after N runs.")
-@click.option("--max-time", type=_SECONDS, metavar="S", help="Pause after S seconds.")
-@click.option("--timeout", type=_SECONDS, metavar="S", help="End each run after S seconds, hung or not.")
+@click.option("--max-time", type=SECONDS, metavar="S", help="Pause after S seconds.")
+@click.option("--timeout", type=SECONDS, metavar="S", help="End each run after S seconds, hung or not.")
 @click.option("-j", "--jobs", type=_COUNT, default=1, metavar="N", help="Run N trials at once, each on its own GPUs.")
 @click.option("--launcher", default="", metavar="CMD", help="Start each run through this, such as 'srun --gpus=1'.")
 @click.option("--fresh", is_flag=True, help="Do not go on from an earlier bisection.")
@@ -79,13 +78,9 @@ def command(
         return allowed
 
     bisection = bisect(words, capture, chosen, consent, _show, cancel)
-    click.echo(_CLEAR_LINE if sys.stderr.isatty() else "", err=True)
-    click.echo(json_document(**bisection_json(bisection)) if as_json else bisection_text(bisection, _in_colour()))
+    click.echo(CLEAR_LINE if sys.stderr.isatty() else "", err=True)
+    click.echo(json_document(**bisection_json(bisection)) if as_json else bisection_text(bisection, colour_allowed()))
     sys.exit(_INTERRUPTED if bisection.state == "interrupted" else 0 if bisection.found else 1)
-
-
-def _in_colour() -> bool:
-    return not os.environ.get("NO_COLOR")
 
 
 def _ask(risks: str) -> bool:
@@ -102,10 +97,8 @@ def _show(progress: "Progress") -> None:
     terminal, runs = sys.stderr.isatty(), progress.bisection.runs
     text = printable(progress.text)
     if progress.kind == "started":
-        left = f", {rough_time(progress.seconds_left)} left" if progress.seconds_left else ""
-        total = f" of about {progress.expected_runs}" if progress.expected_runs > runs else ""
-        text = f"  run {runs + 1}{total}{left}: {text} ..."[: shutil.get_terminal_size().columns - 1] * terminal
+        text = f"  {progress.name_run(runs + 1)}: {text} ..."[: shutil.get_terminal_size().columns - 1] * terminal
     elif progress.trial:
         text = f"  run {runs:<3} {progress.trial.seconds:5.1f} s  {trial_line(progress.trial)}"
     with suppress(OSError):  # the terminal may be gone, and the history is still worth finishing
-        click.echo(_CLEAR_LINE * terminal + text, err=True, nl=progress.kind != "started")
+        click.echo(CLEAR_LINE * terminal + text, err=True, nl=progress.kind != "started")

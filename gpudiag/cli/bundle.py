@@ -1,9 +1,9 @@
-import sys
 from pathlib import Path
 
 import click
 
 from gpudiag.cli.options import capture_argument
+from gpudiag.cli.stderr import progress_line
 
 
 @click.command("bundle")
@@ -44,13 +44,7 @@ def command(
     if no_code and with_source:
         raise click.UsageError("--with-source goes into the code, which --no-code leaves out")
 
-    def show(step: str) -> None:
-        if sys.stderr.isatty():
-            click.echo(f"\r\x1b[K{step}", nl=False, err=True)
-
     options = BundleOptions(code=not no_code, output=with_output, source=with_source, buffers=with_buffers)
-    try:
+    with progress_line() as show:
         packed = write_bundle(open_capture(capture), path, options, dry_run, lambda step: show(f"gpudiag: {step}…"))
-    finally:
-        show("")
     click.echo(packed_text(packed))

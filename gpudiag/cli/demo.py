@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from gpudiag.cli.options import output_option, virtual_option
+from gpudiag.errors import GpudiagError
 
 
 @click.command("demo")
@@ -27,13 +28,13 @@ def command(name: str, list_them: bool, output: Path | None, virtual: str | None
         for sample in samples().values():
             click.echo(f"{sample.name:{width}}  {sample.description}")
         return
-    from gpudiag.cli.run import record_and_tell
+    from gpudiag.cli.telling import record_and_tell
 
     sample = sample_named(name)
     click.echo(f"gpudiag: {sample.name}: {sample.description}", err=True)
     recording, verdict = record_and_tell(sample.command, sample.options(output, virtual or DEFAULT_GPU), to_stdout=True)
     if not verdict or verdict.kind == "not-recorded":
-        sys.exit(125)
+        sys.exit(GpudiagError.exit_status)
     if sys.stdin.isatty() and sys.stdout.isatty() and not no_tui:
         from gpudiag.cli.tui import command as tui
 

@@ -1,11 +1,13 @@
-import sys
 from pathlib import Path
 
 import click
 
+from gpudiag.cli.options import capture_argument
+from gpudiag.cli.stderr import remark
+
 
 @click.command("dump")
-@click.argument("capture", required=False, type=click.Path(path_type=Path))
+@capture_argument
 @click.option(
     "-o",
     "--output",
@@ -49,4 +51,4 @@ def command(capture: Path | None, output: Path, kernel: str | None, everything: 
         on_file=lambda path: print(printable(str(path)), flush=True),
     )
     for note in dumped.notes:
-        print(f"gpudiag: {printable(note)}", file=sys.stderr)
+        remark(note)

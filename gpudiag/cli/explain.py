@@ -3,6 +3,7 @@ import sys
 import click
 
 from gpudiag.cli.options import json_option
+from gpudiag.cli.stderr import progress_line
 from gpudiag.text import byte_size
 
 _QUIET_BYTES = 64 << 20
@@ -22,15 +23,15 @@ def command(log: str, as_json: bool) -> None:
     """
     from gpudiag.analyzers.logs.source import explain, explain_file
 
-    progress = _show_progress if sys.stderr.isatty() else None
-    if log != "-":
-        verdict = explain(log, progress)
-    else:
-        if sys.stdin.isatty():
-            click.echo("Paste the log, then press Ctrl-D.", err=True)
-        verdict = explain_file(sys.stdin.buffer, "standard input", progress)
-    if progress:
-        click.echo("\r\x1b[K", err=True, nl=False)
+    if log == "-" and sys.stdin.isatty():
+        click.echo("Paste the log, then press Ctrl-D.", err=True)
+    with progress_line() as show:
+
+        def progress(size: int) -> None:
+            if size >= _QUIET_BYTES and size % _STEP_BYTES == 0:
+                show(f"Read {byte_size(size)}")
+
+        verdict = explain_file(sys.stdin.buffer, "standard input", progress) if log == "-" else explain(log, progress)
     if as_json:
         from gpudiag.report.json import json_document, verdict_json
 
@@ -39,8 +40,3 @@ def command(log: str, as_json: bool) -> None:
         from gpudiag.report.text import print_verdict
 
         print_verdict(verdict, sys.stdout)
-
-
-def _show_progress(size: int) -> None:
-    if size >= _QUIET_BYTES and size % _STEP_BYTES == 0:
-        click.echo(f"\r\x1b[KRead {byte_size(size)}", err=True, nl=False)

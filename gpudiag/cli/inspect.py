@@ -3,6 +3,9 @@ from pathlib import Path
 
 import click
 
+from gpudiag.cli.options import json_option
+from gpudiag.cli.stderr import remark
+
 
 @click.command("inspect")
 @click.argument("file", type=click.Path(path_type=Path))
@@ -10,7 +13,7 @@ import click
 @click.option("-t", "--target", metavar="GFX", help="Only code that runs on this GPU, such as gfx90a.")
 @click.option("--isa", is_flag=True, help="Disassemble, with branch labels and source lines.")
 @click.option("--ir", is_flag=True, help="Print the LLVM IR.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_option
 def command(file: Path, kernel: str | None, target: str | None, isa: bool, ir: bool, as_json: bool) -> None:
     """List the kernels in a code object, bundle, executable, library, archive or directory.
 
@@ -23,11 +26,10 @@ def command(file: Path, kernel: str | None, target: str | None, isa: bool, ir: b
     """
     from gpudiag.codeobject.inspection import Inspection
     from gpudiag.errors import GpudiagError
-    from gpudiag.text import printable
 
     def complain(error: GpudiagError) -> None:
         sys.stdout.flush()
-        print(f"gpudiag: {printable(str(error))}", file=sys.stderr)
+        remark(error)
 
     inspection = Inspection(file, kernel, target, isa=isa, ir=ir, on_error=complain)
     if as_json:

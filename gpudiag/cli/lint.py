@@ -1,10 +1,11 @@
-import os
 import sys
 from pathlib import Path
 
 import click
 
 from gpudiag.cli.options import json_option
+from gpudiag.cli.stderr import progress_line
+from gpudiag.text import colour_allowed
 
 
 @click.command("lint")
@@ -24,12 +25,8 @@ def command(file: Path, target: str | None, everything: bool, as_json: bool) -> 
     """
     from gpudiag.analyzers.lint.check import lint
 
-    on_terminal = sys.stderr.isatty()
-    try:
-        linted = lint(file, target, _show_progress if on_terminal else None)
-    finally:
-        if on_terminal:
-            click.echo("\r\x1b[K", err=True, nl=False)
+    with progress_line() as show:
+        linted = lint(file, target, lambda done, total: show(f"Checked {done:,} of {total:,} code objects"))
     if as_json:
         from gpudiag.report.json import json_document
 
@@ -37,9 +34,5 @@ def command(file: Path, target: str | None, everything: bool, as_json: bool) -> 
     else:
         from gpudiag.report.lint import lint_lines
 
-        click.echo("\n".join(lint_lines(linted, everything)), color=False if os.environ.get("NO_COLOR") else None)
+        click.echo("\n".join(lint_lines(linted, everything)), color=None if colour_allowed() else False)
     sys.exit(1 if linted.failed else 0)
-
-
-def _show_progress(done: int, total: int) -> None:
-    click.echo(f"\r\x1b[KChecked {done:,} of {total:,} code objects", err=True, nl=False)

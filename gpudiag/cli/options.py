@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+SECONDS = click.FloatRange(0, min_open=True)
+
 capture_argument = click.argument("capture", required=False, type=click.Path(path_type=Path))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 output_option = click.option(
@@ -16,3 +18,7 @@ output_option = click.option(
 virtual_option = click.option(
     "--virtual", metavar="GFX", help="Run on the virtual GPU: gfx900, gfx90a or gfx942, with options such as ,gpus=2."
 )
+memcheck_option = click.option(
+    "--memcheck", is_flag=True, help="With --virtual: check each access against the exact bytes allocated."
+)
+timeout_option = click.option("--timeout", type=SECONDS, metavar="S", help="End it after S seconds.")

@@ -1,12 +1,12 @@
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
-from gpudiag.cli.options import capture_argument, json_option
+from gpudiag.cli.options import SECONDS, capture_argument, json_option
+from gpudiag.cli.stderr import progress_line
 
 _QUIET_SECONDS, _SECONDS_BETWEEN_LINES = 0.5, 5
 
@@ -17,7 +17,7 @@ _QUIET_SECONDS, _SECONDS_BETWEEN_LINES = 0.5, 5
 @click.option("--pid", type=click.IntRange(1), metavar="PID", help="Take it from this process.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, min_open=True),
+    type=SECONDS,
     metavar="S",
     help="Give up once no work-group has finished for S seconds. [default: 120; 5 for a recorded hang]",
 )
@@ -37,29 +37,27 @@ def command(capture: Path | None, dispatch: int | None, pid: int | None, timeout
     from gpudiag.report.text import print_verdict
 
     opened = open_capture(capture)
-    with _progress() as progress:
-        verdict = replay(opened, dispatch, pid, timeout, progress)
+    with progress_line() as show_line:
+        verdict = replay(opened, dispatch, pid, timeout, _progress(show_line))
     if as_json:
         click.echo(json_document(verdict=verdict_json(verdict)))
     else:
         print_verdict(verdict, sys.stdout)
 
 
-@contextmanager
-def _progress() -> Iterator[Callable[[int, int, int], None]]:
+def _progress(show_line: Callable[[str], None]) -> Callable[[int, int, int], None]:
     """Nothing for a quick replay. Then a line that updates on a terminal, and elsewhere one every few seconds."""
     terminal, started = sys.stderr.isatty(), time.monotonic()
-    due, shown = started + (_QUIET_SECONDS if terminal else _SECONDS_BETWEEN_LINES), False
+    due = started + (_QUIET_SECONDS if terminal else _SECONDS_BETWEEN_LINES)
 
     def show(number: int, done: int, total: int) -> None:
-        nonlocal due, shown
+        nonlocal due
         if (now := time.monotonic()) >= due:
-            due, shown = now + (0.1 if terminal else _SECONDS_BETWEEN_LINES), True
+            due = now + (0.1 if terminal else _SECONDS_BETWEEN_LINES)
             line = f"gpudiag: replaying dispatch {number}: {done:,} of {total:,} work-groups, {now - started:.0f} s"
-            click.echo(f"\r{line}\033[K" if terminal else line, err=True, nl=not terminal)
+            if terminal:
+                show_line(line)
+            else:
+                click.echo(line, err=True)
 
-    try:
-        yield show
-    finally:
-        if shown and terminal:
-            click.echo("\r\033[K", err=True, nl=False)
+    return show

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gpudiag.cli.options import json_option
+from gpudiag.cli.stderr import remark
 
 if TYPE_CHECKING:
     from gpudiag.analyzers.verdict import Verdict
@@ -84,7 +85,7 @@ def _report_many(found: list[Path], given: tuple[Path, ...], form: str) -> "list
     from gpudiag.errors import CaptureError, UsageError
     from gpudiag.report.grouping import group_failures, print_causes
     from gpudiag.report.survey import survey
-    from gpudiag.text import counted, listed, printable
+    from gpudiag.text import counted, listed
 
     if form == "markdown" and len(found) == 1:
         from gpudiag.capture.store import open_capture
@@ -99,7 +100,7 @@ def _report_many(found: list[Path], given: tuple[Path, ...], form: str) -> "list
     ) as paths:
         result = survey(paths)
     for problem in result.problems:
-        click.echo(f"gpudiag: {printable(problem)}", err=True)
+        remark(problem)
     if not result.verdict:
         raise CaptureError("no capture could be read")
     if form == "json":

@@ -7,14 +7,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from gpudiag.capture.directory import Capture
+from gpudiag.cli.stderr import remark
 from gpudiag.errors import GpudiagError
-from gpudiag.text import printable
+from gpudiag.runner.record import Recording, RunOptions, record
 
 if TYPE_CHECKING:
     from gpudiag.analyzers.verdict import Verdict
 
 
-class Teller:
+def record_and_tell(
+    words: list[str], options: RunOptions, to_stdout: bool = False
+) -> "tuple[Recording, Verdict | None]":
+    """The verdict is None if the capture cannot be read, which must not hide how the workload ended."""
+
+    teller = _Teller(sys.stdout if to_stdout else sys.stderr)
+    recording = record(words, options, on_start=teller.prepare, on_error=teller.tell_early)
+    return recording, teller.tell(recording.capture)
+
+
+class _Teller:
     def __init__(self, file: TextIO) -> None:
         self._file = file
         self._told: Verdict | None = None
@@ -27,7 +38,7 @@ class Teller:
     def tell_early(self, directory: Path) -> None:
         self._told = self.tell(Capture(directory))
         with suppress(OSError):
-            print("gpudiag: the program is still running.", file=sys.stderr, flush=True)
+            remark("the program is still running.")
 
     def tell(self, capture: Capture) -> "Verdict | None":
         from gpudiag.analyzers.diagnosis import diagnose
@@ -38,7 +49,7 @@ class Teller:
             verdict = diagnose(capture)
             failures = failures_in(capture, verdict) if capture.run.outcome != "running" else []
         except (GpudiagError, OSError) as error:
-            print(f"gpudiag: {printable(str(error))}", file=sys.stderr)
+            remark(error)
             return None
         told = self._told
         with suppress(OSError):  # whoever read our stderr may have gone

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpudiag.cli.options import output_option, virtual_option
+from gpudiag.cli.options import memcheck_option, output_option, timeout_option, virtual_option
+from gpudiag.cli.stderr import progress_line
 from gpudiag.errors import GpudiagError, UsageError
 
 if TYPE_CHECKING:
@@ -32,8 +33,8 @@ class TuiCommand(click.Command):
 @click.command("tui", cls=TuiCommand)
 @output_option
 @virtual_option
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="S", help="End it after S seconds.")
-@click.option("--memcheck", is_flag=True, help="With --virtual: check each access against the exact bytes allocated.")
+@timeout_option
+@memcheck_option
 @click.option("--ir", is_flag=True, help="Make run-time compilers keep their IR.")
 @click.argument("paths", metavar="[CAPTURE | FILE | -- COMMAND...]", nargs=-1, type=click.Path(path_type=Path))
 @click.pass_context
@@ -83,11 +84,12 @@ def _open(path: Path | None) -> "Source":
 
     def progress(kernels: int) -> None:
         nonlocal due
-        if time.monotonic() >= due and sys.stderr.isatty():
+        if time.monotonic() >= due:
             due = time.monotonic() + 0.1
-            click.echo(f"gpudiag: {kernels:,} kernels so far\033[K\r", err=True, nl=False)
+            show(f"gpudiag: {kernels:,} kernels so far")
 
-    return open_source(path, progress)
+    with progress_line() as show:
+        return open_source(path, progress)
 
 
 def _explore(explorer: "Explorer") -> None:

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,7 +18,7 @@ from gpudiag.capture.process import Process
 from gpudiag.report import sections
 from gpudiag.report.json import verdict_json
 from gpudiag.report.suites import Case, CaseFinder, kept_cases
-from gpudiag.report.text import verdict_text
+from gpudiag.report.text import layout_for, verdict_text
 from gpudiag.text import counted, printable
 
 _MOST_LISTED = 50
@@ -120,9 +119,8 @@ def causes_text(causes: list[Cause], details: bool = True, width: int = 0, colou
 
 
 def print_causes(causes: list[Cause], file: TextIO) -> None:
-    terminal = file.isatty()
-    width = min(shutil.get_terminal_size().columns, 120) if terminal else 0
-    click.echo(causes_text(causes, width=width, colour=terminal and not os.environ.get("NO_COLOR")), file)
+    width, colour = layout_for(file)
+    click.echo(causes_text(causes, width=width, colour=colour), file)
 
 
 def causes_json(causes: list[Cause]) -> dict[str, object]:

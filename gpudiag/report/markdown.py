@@ -21,7 +21,7 @@ from gpudiag.report.grouping import Cause, Failed, causes_text, failures_in, gro
 from gpudiag.report.messages import runtime_messages
 from gpudiag.report.private import Privacy
 from gpudiag.report.text import verdict_text
-from gpudiag.text import byte_size, counted, listed, printable
+from gpudiag.text import byte_size, counted, listed, printable, shortened
 
 _LONGEST_CELL, _LONGEST_LINE, _LONGEST_BLOCK = 600, 1000, 12_000  # an issue holds 65,536 characters
 _MOST_MESSAGES = 12
@@ -102,14 +102,14 @@ def versions_of(capture: Capture, process: Process | None = None) -> dict[str, s
 
 def fenced(text: str) -> str:
     """In a fence that is longer than any that the text holds."""
-    text = _cut("\n".join(_cut(printable(line), _LONGEST_LINE) for line in text.split("\n")), _LONGEST_BLOCK)
+    text = shortened("\n".join(shortened(printable(line), _LONGEST_LINE) for line in text.split("\n")), _LONGEST_BLOCK)
     fence = "`" * max(3, _longest_ticks(text) + 1)
     return f"{fence}text\n{text}\n{fence}"
 
 
 def code(text: str) -> str:
     """A code span that also holds in a table: no link, mention, tag or new cell can come of it."""
-    text = _cut(printable(text), _LONGEST_CELL)
+    text = shortened(printable(text), _LONGEST_CELL)
     ticks = "`" * (_longest_ticks(text) + 1)
     # Renderers disagree on whether a backslash before an escaped bar undoes the escape.
     text = text.replace("\\|", "\\ |").replace("|", "\\|")
@@ -124,10 +124,6 @@ def _redacted(failure: Failed, privacy: Privacy) -> Failed:
 
 def _longest_ticks(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else text[:length] + "…"
 
 
 def _plain(name: str) -> str:

@@ -1,6 +1,5 @@
 """A verdict as text for a terminal."""
 
-import os
 import shlex
 import shutil
 import textwrap
@@ -12,7 +11,7 @@ import click
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.report import sections
 from gpudiag.report.sections import ArgumentRow, Section
-from gpudiag.text import printable
+from gpudiag.text import colour_allowed, printable, shortened
 
 _LABEL_WIDTH = 8
 _PLAIN_WIDTH = 100
@@ -21,10 +20,12 @@ _ALIGNED_VALUE = 24
 
 
 def print_verdict(verdict: Verdict, file: TextIO, capture: Path | None = None) -> None:
-    """Coloured and wrapped on a terminal. Elsewhere lines stay whole, for grep."""
-    terminal = file.isatty()
-    width = min(shutil.get_terminal_size().columns, 120) if terminal else 0
-    click.echo(verdict_text(verdict, capture, width, colour=terminal and not os.environ.get("NO_COLOR")), file)
+    click.echo(verdict_text(verdict, capture, *layout_for(file)), file)
+
+
+def layout_for(file: TextIO) -> tuple[int, bool]:
+    """The width to wrap at, and whether to colour. Off a terminal lines stay whole, for grep."""
+    return (min(shutil.get_terminal_size().columns, 120), colour_allowed()) if file.isatty() else (0, False)
 
 
 def verdict_text(verdict: Verdict, capture: Path | None = None, width: int = 0, colour: bool = False) -> str:
@@ -75,9 +76,8 @@ def _table(rows: list[ArgumentRow]) -> list[str]:
     names = max((len(row.name) for row in rows), default=0)
     types = max((len(row.type) for row in rows), default=0)
     values = min(max((len(row.value) for row in rows if row.place), default=0), _ALIGNED_VALUE)
-    cells = ([row.name.ljust(names), row.type.ljust(types), _cut(row.value).ljust(values), row.place] for row in rows)
+    cells = (
+        [row.name.ljust(names), row.type.ljust(types), shortened(row.value, _WIDEST_VALUE).ljust(values), row.place]
+        for row in rows
+    )
     return ["  ".join(filter(None, row)).rstrip() for row in cells]
-
-
-def _cut(value: str) -> str:
-    return value if len(value) <= _WIDEST_VALUE else value[:_WIDEST_VALUE] + "…"

@@ -13,7 +13,7 @@ from gpudiag.capture.directory import Capture
 from gpudiag.capture.run import Run
 from gpudiag.errors import GpudiagError
 from gpudiag.runner.record import RunOptions
-from gpudiag.text import counted, rough_time
+from gpudiag.text import counted
 from gpudiag.tui.background import Job
 from gpudiag.tui.ink import Line, labelled, wrapped
 from gpudiag.tui.recorded import Recorded
@@ -143,6 +143,4 @@ def _bisect(app: "Explorer", capture: Capture, allowed: bool) -> None:
 def _doing(step: Progress) -> str:
     if not (runs := step.bisection.runs + (step.kind == "started")):
         return step.text
-    total = f" of about {step.expected_runs}" if step.expected_runs > runs else ""
-    left = f", {rough_time(step.seconds_left)} left" if step.seconds_left else ""
-    return f"bisecting: run {runs}{total}{left}: {step.text}"
+    return f"bisecting: {step.name_run(runs)}: {step.text}"

@@ -1,6 +1,5 @@
 """The screen: tabs, a banner, the list, one view and a footer, kept in step with what is selected."""
 
-import os
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, cast
@@ -11,7 +10,7 @@ from textual.app import App, ComposeResult
 from textual.containers import Container, Vertical
 from textual.content import Content
 
-from gpudiag.text import printable
+from gpudiag.text import colour_allowed, printable
 from gpudiag.tui import frame
 from gpudiag.tui.background import Background
 from gpudiag.tui.ink import Line, Palette, Span
@@ -44,7 +43,7 @@ class Shell(App[str]):
     """
 
     def __init__(self, source: Source) -> None:
-        colourless = bool(os.environ.get("NO_COLOR"))
+        colourless = not colour_allowed()
         super().__init__(ansi_color=colourless or None)
         if colourless:
             self.theme = "ansi-dark"  # any other would still paint greys
