@@ -6,7 +6,6 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -15,7 +14,7 @@ from gpudiag.analyzers.verdict import Launch, Verdict
 from gpudiag.bisect.history import HISTORY_FILE, load_bisection
 from gpudiag.bundle.blanking import blank_binary, blank_ir, blank_ptx
 from gpudiag.bundle.records import Excerpt
-from gpudiag.capture.directory import OUTPUT_FILE, OUTPUT_SUFFIX, PROCESS_SUFFIX, RUN_FILE, Capture
+from gpudiag.capture.directory import OUTPUT_FILE, OUTPUT_SUFFIX, PROCESS_SUFFIX, RUN_FILE, Capture, readable_json
 from gpudiag.capture.events import KernelSymbol
 from gpudiag.capture.host_files import HOST_FILE, HostFacts
 from gpudiag.capture.manifest import MOST_UNPACKED
@@ -86,15 +85,15 @@ class Contents:
         yield Part("REPORT.md", report.encode(), "the report, to paste")
         yield Part("verdict.json", json_document(verdict=verdict_json(self.verdict)).encode() + b"\n", "the verdict")
         run = redactor.within(replace(capture.run, trimmed=True, origin=""))
-        yield Part(RUN_FILE, as_json(run), "the command and the system's versions")
+        yield Part(RUN_FILE, readable_json(run), "the command and the system's versions")
         yield self._output(OUTPUT_FILE, capture.output)
         if not self._options.output:
             self.left_out.append("the program's own output (--with-output)")
         if bisection := load_bisection(capture):
             bisection = redactor.within(replace(bisection, capture="", fingerprint=""))
-            yield Part(HISTORY_FILE, as_json(bisection), f"the bisection's {counted(bisection.runs, 'run')}")
+            yield Part(HISTORY_FILE, readable_json(bisection), f"the bisection's {counted(bisection.runs, 'run')}")
         if cases := {one.verdict.process.name: one.case for one in self._failures if one.case and one.verdict.process}:
-            yield Part(TESTS_FILE, as_json(redactor.within(cases)), f"the names of {counted(len(cases), 'test')}")
+            yield Part(TESTS_FILE, readable_json(redactor.within(cases)), f"the names of {counted(len(cases), 'test')}")
 
     def records(self, reach: int) -> tuple[list[Part], list[str]]:
         """The process files, and what they leave out."""
@@ -115,7 +114,9 @@ class Contents:
                         facts.frames.setdefault(path, {})[offset] = frame
         facts.targets = capture.host.facts.targets
         if facts.frames or facts.targets:
-            parts.append(Part(HOST_FILE, as_json(self._redactor.within(facts)), "function names and lines of stacks"))
+            parts.append(
+                Part(HOST_FILE, readable_json(self._redactor.within(facts)), "function names and lines of stacks")
+            )
         dropped = sum(len(process.dispatches) for process in capture.processes) - kept
         notes = [f"{counted(dropped, 'dispatch', 'dispatches')} far from the failure"] * (dropped > 0)
         others = len(capture.processes) - len(chosen)
@@ -216,7 +217,3 @@ class Contents:
         except GpudiagError:
             return ""
         return _NO_INSTRUCTION.sub(lambda line: self._redactor.text(line[0]), text)
-
-
-def as_json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"

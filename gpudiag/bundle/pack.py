@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from gpudiag.analyzers.diagnosis import diagnose
 from gpudiag.analyzers.verdict import Verdict
-from gpudiag.bundle.contents import BundleOptions, Contents, Need, Part, as_json
-from gpudiag.capture.directory import Capture
+from gpudiag.bundle.contents import BundleOptions, Contents, Need, Part
+from gpudiag.capture.directory import Capture, readable_json
 from gpudiag.capture.manifest import (
     KEPT_VERDICT_FILE,
     LARGEST_BUNDLE,
@@ -118,7 +118,7 @@ def _pack(draft: "_Draft", contents: Contents, parts: list[Part], options: Bundl
             break
     kept = replace(contents.verdict, notes=list(dict.fromkeys([*contents.verdict.notes, _KEPT_NOTE])))
     parts, left_out = attempts[0]
-    draft.write([*parts, Part(KEPT_VERDICT_FILE, as_json(kept), "the verdict, as gpudiag reads it")], left_out)
+    draft.write([*parts, Part(KEPT_VERDICT_FILE, readable_json(kept), "the verdict, as gpudiag reads it")], left_out)
     if _facts(draft.verdict()) != wanted:
         raise GpudiagError("the bundle gives another verdict than the capture", "please report this as a bug")
 
@@ -126,7 +126,7 @@ def _pack(draft: "_Draft", contents: Contents, parts: list[Part], options: Bundl
 def _facts(verdict: Verdict) -> bytes:
     """A path is blanked in one way inside a binary and in another in text, so only the file's name counts."""
     document = verdict_json(verdict)
-    return as_json([PurePath(verdict.source or "").name, *(document[name] for name in _COMPARED)])
+    return readable_json([PurePath(verdict.source or "").name, *(document[name] for name in _COMPARED)])
 
 
 class _Draft:
@@ -170,7 +170,7 @@ class _Draft:
         self.manifest.left_out = unfit + left_out
         self.manifest.files = [Entry(p.name, len(p.data), hashlib.sha256(p.data).hexdigest(), p.what) for p in kept]
         with zipfile.ZipFile(self.path, "w", allowZip64=False) as archive:
-            for name, data, *_ in [*kept, Part(MANIFEST_FILE, as_json(self.manifest), "")]:
+            for name, data, *_ in [*kept, Part(MANIFEST_FILE, readable_json(self.manifest), "")]:
                 member = zipfile.ZipInfo(name)
                 member.external_attr = 0o100644 << 16
                 archive.writestr(member, data, zipfile.ZIP_DEFLATED, 6 if len(data) < 16 << 20 else 3)

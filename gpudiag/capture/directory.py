@@ -32,6 +32,14 @@ def origin_of(directory: Path) -> str:
     return f"{status.st_ino:x}-{status.st_ctime_ns:x}"
 
 
+def is_capture_directory(path: Path) -> bool:
+    return (path / RUN_FILE).is_file() or any(path.glob(f"*{PROCESS_SUFFIX}"))
+
+
+def readable_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
 def write_whole(path: Path, data: bytes) -> None:
     """A reader sees the old file or the new one, never a part."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")

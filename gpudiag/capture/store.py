@@ -3,11 +3,18 @@
 import itertools
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
-
-from gpudiag.capture.directory import IGNORE_FILE, RUN_FILE, Capture, origin_of, write_whole
+from gpudiag.capture.directory import (
+    IGNORE_FILE,
+    PROCESS_SUFFIX,
+    RUN_FILE,
+    Capture,
+    origin_of,
+    readable_json,
+    write_whole,
+)
 from gpudiag.capture.run import Run
 from gpudiag.errors import CaptureError
 
@@ -29,8 +36,15 @@ def create_capture(run: Run, directory: Path | None = None) -> Path:
     return directory
 
 
+def make_place(place: Path) -> None:
+    """A folder for captures: private, and ignored by git. One that exists is left as it is."""
+    if not place.exists():
+        place.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (place / IGNORE_FILE).write_text("*\n")
+
+
 def save_run(directory: Path, run: Run) -> None:
-    write_whole(directory / RUN_FILE, msgspec.json.format(msgspec.json.encode(run)) + b"\n")
+    write_whole(directory / RUN_FILE, readable_json(run))
 
 
 def open_capture(path: str | os.PathLike[str] | None = None) -> Capture:
@@ -45,6 +59,25 @@ def open_capture(path: str | os.PathLike[str] | None = None) -> Capture:
     return open_bundle(path)
 
 
+def captures_under(path: Path) -> Iterator[Path]:
+    """`path` itself if it is a capture or a file; otherwise the captures and zips below it."""
+    if not path.is_dir():
+        yield path
+        return
+    # Bazel's results lie behind links.
+    seen = set()
+    for folder, folders, files in os.walk(path, followlinks=True):
+        folders.sort()
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+        elif RUN_FILE in files or any(name.endswith(PROCESS_SUFFIX) for name in files):
+            folders.clear()
+            yield Path(folder)
+        else:
+            yield from (Path(folder, name) for name in sorted(files) if name.endswith(".zip"))
+        seen.add(real)
+
+
 def _claim(directory: Path) -> Path:
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     if any(directory.iterdir()):
@@ -54,9 +87,7 @@ def _claim(directory: Path) -> Path:
 
 
 def _claim_dated() -> Path:
-    if not DEFAULT_PLACE.exists():
-        DEFAULT_PLACE.mkdir(mode=0o700, exist_ok=True)
-        (DEFAULT_PLACE / IGNORE_FILE).write_text("*\n")
+    make_place(DEFAULT_PLACE)
     stamp = time.strftime("%Y%m%d-%H%M%S")
     for count in itertools.count(1):
         directory = DEFAULT_PLACE / (stamp if count == 1 else f"{stamp}-{count}")

@@ -10,7 +10,6 @@ import click
 from gpudiag import __version__
 from gpudiag.cli.stderr import remark
 from gpudiag.errors import GpudiagError
-from gpudiag.text import printable
 
 COMMANDS = {
     "demo": "Run a failing sample on the virtual GPU and show the verdict.",

@@ -38,8 +38,7 @@ def command(
       gpudiag report --markdown > issue.md
       gpudiag report .gpudiag --skip-list crashing.txt
     """
-    from gpudiag.capture.store import open_capture
-    from gpudiag.report.grouping import captures_under
+    from gpudiag.capture.store import captures_under, open_capture
 
     to_stdout = str(skip_list) == "-"
     if as_json + markdown + to_stdout > 1:
@@ -59,7 +58,8 @@ def _form(as_json: bool, markdown: bool) -> str:
 
 def _report_one(capture: "Capture", form: str) -> "list[Failed]":
     from gpudiag.analyzers.diagnosis import diagnose
-    from gpudiag.report.grouping import failures_in, group_failures, is_a_suite, print_causes
+    from gpudiag.report.causes import print_causes
+    from gpudiag.report.grouping import failures_in, group_failures, is_a_suite
     from gpudiag.report.text import print_verdict
 
     verdict = diagnose(capture)
@@ -83,7 +83,8 @@ def _report_one(capture: "Capture", form: str) -> "list[Failed]":
 
 def _report_many(found: list[Path], given: tuple[Path, ...], form: str) -> "list[Failed]":
     from gpudiag.errors import CaptureError, UsageError
-    from gpudiag.report.grouping import group_failures, print_causes
+    from gpudiag.report.causes import print_causes
+    from gpudiag.report.grouping import group_failures
     from gpudiag.report.survey import survey
     from gpudiag.text import counted, listed
 
@@ -113,7 +114,8 @@ def _report_many(found: list[Path], given: tuple[Path, ...], form: str) -> "list
 
 
 def _print_json(verdict: "Verdict", failures: "list[Failed]", **others: object) -> None:
-    from gpudiag.report.grouping import causes_json, group_failures
+    from gpudiag.report.causes import causes_json
+    from gpudiag.report.grouping import group_failures
     from gpudiag.report.json import json_document, verdict_json
 
     causes = group_failures(failures)

@@ -32,7 +32,7 @@ class _Teller:
 
     def prepare(self, _directory: Path) -> None:
         """Imports take a tenth of a second, which costs nothing while the workload starts."""
-        for module in ("gpudiag.analyzers.diagnosis", "gpudiag.report.grouping"):
+        for module in ("gpudiag.analyzers.diagnosis", "gpudiag.report.causes"):
             importlib.import_module(module)
 
     def tell_early(self, directory: Path) -> None:
@@ -42,7 +42,8 @@ class _Teller:
 
     def tell(self, capture: Capture) -> "Verdict | None":
         from gpudiag.analyzers.diagnosis import diagnose
-        from gpudiag.report.grouping import failures_in, group_failures, is_a_suite, print_causes
+        from gpudiag.report.causes import print_causes
+        from gpudiag.report.grouping import failures_in, group_failures, is_a_suite
         from gpudiag.report.text import print_verdict
 
         try:

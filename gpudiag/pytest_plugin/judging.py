@@ -19,7 +19,7 @@ from gpudiag.capture.events import FailedCall
 from gpudiag.capture.manifest import KEPT_VERDICT_FILE
 from gpudiag.capture.store import save_run
 from gpudiag.errors import GpudiagError
-from gpudiag.report.grouping import one_line
+from gpudiag.report.causes import one_line
 from gpudiag.report.suites import Case, keep_cases
 from gpudiag.report.text import verdict_text
 from gpudiag.text import listed, printable, printable_lines

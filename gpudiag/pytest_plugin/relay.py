@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from gpudiag.analyzers.verdict import Verdict
-from gpudiag.capture.directory import IGNORE_FILE, Capture
-from gpudiag.capture.store import DEFAULT_PLACE
+from gpudiag.capture.directory import Capture
+from gpudiag.capture.store import DEFAULT_PLACE, make_place
 from gpudiag.errors import GpudiagError
 from gpudiag.pytest_plugin.attempt import Attempt
 from gpudiag.pytest_plugin.child import Child, unfinished
@@ -178,9 +178,7 @@ class Relay:
         return attempt
 
     def _start_child(self) -> Child:
-        if not self._place.exists():
-            self._place.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self._place / IGNORE_FILE).write_text("*\n")
+        make_place(self._place)
         self._children += 1
         # pytest empties its base directory at the start, which would take the earlier children's files.
         basetemp = self._config.option.basetemp and Path(self._config.option.basetemp, f"child{self._children}")

@@ -7,7 +7,8 @@ import pytest
 
 from gpudiag.pytest_plugin.attempt import Attempt
 from gpudiag.pytest_plugin.judging import CAPTURE_PROPERTY
-from gpudiag.report.grouping import causes_text, group_failures, headline
+from gpudiag.report.causes import causes_text, headline
+from gpudiag.report.grouping import group_failures
 from gpudiag.report.survey import survey
 
 

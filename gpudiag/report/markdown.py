@@ -17,7 +17,8 @@ from gpudiag.capture.run import Run
 from gpudiag.codeobject.names import short_name
 from gpudiag.report import sections
 from gpudiag.report.bisection import standing
-from gpudiag.report.grouping import Cause, Failed, causes_text, failures_in, group_failures
+from gpudiag.report.causes import causes_text
+from gpudiag.report.grouping import Cause, Failed, failures_in, group_failures
 from gpudiag.report.messages import runtime_messages
 from gpudiag.report.private import Privacy
 from gpudiag.report.text import verdict_text

@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from gpudiag.capture.directory import PROCESS_SUFFIX, RUN_FILE
+from gpudiag.capture.directory import RUN_FILE, is_capture_directory
 from gpudiag.capture.store import open_capture
 from gpudiag.tui.recorded import Recorded
 from gpudiag.tui.source import Source
@@ -21,7 +21,7 @@ def open_source(path: Path | None, progress: Callable[[int], None] = lambda kern
 
 def _is_capture(path: Path) -> bool:
     if path.is_dir():
-        return (path / RUN_FILE).exists() or any(path.glob(f"*{PROCESS_SUFFIX}"))
+        return is_capture_directory(path)
     try:
         with zipfile.ZipFile(path) as archive:  # a wheel is one too
             return any(Path(name).name == RUN_FILE for name in archive.namelist())

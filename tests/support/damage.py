@@ -11,7 +11,8 @@ from gpudiag.bundle.pack import BundleOptions, write_bundle
 from gpudiag.capture.process import Process
 from gpudiag.capture.store import open_capture
 from gpudiag.capture.writer import process_bytes
-from gpudiag.report.grouping import causes_json, causes_text, failures_in, group_failures
+from gpudiag.report.causes import causes_json, causes_text
+from gpudiag.report.grouping import failures_in, group_failures
 from gpudiag.report.json import json_document, verdict_json
 from gpudiag.report.markdown import markdown_report
 from gpudiag.report.text import verdict_text
