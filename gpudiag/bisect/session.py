@@ -31,9 +31,7 @@ from gpudiag.capture.store import open_capture
 from gpudiag.errors import GpudiagError, UsageError
 from gpudiag.text import as_text, counted, rough_time
 
-__all__ = ["RISKS", "BisectOptions", "Progress", "bisect", "bisect_failure"]
-
-RISKS = """\
+CONSENT_REQUEST = """\
 Bisection works best if it may
   - skip kernels: the program then computes garbage, and might save it over a good checkpoint
   - stop the program once it is past the failure, which can cut a write short
@@ -43,7 +41,7 @@ _OWN_SWITCH = "That points to the code that your switch turns off or replaces."
 _MOST_UNREADABLE_RUNS = 3
 
 
-def bisect(
+def bisect_failure(
     command: Sequence[str] = (),
     capture: Capture | str | os.PathLike[str] | None = None,
     options: BisectOptions | None = None,
@@ -70,7 +68,7 @@ def bisect(
     workload = Workload(command, options, ledger.halted, Path(source.run.directory) if source else None)
     try:
         if not source:
-            ledger.may_hang = workload.may_stop = consent(RISKS)
+            ledger.may_hang = workload.may_stop = consent(CONSENT_REQUEST)
         _investigate(source or _record_failure(workload, ledger), workload, ledger, consent if source else None)
     except Halt as halt:
         bisection.state = halt.state
@@ -79,9 +77,6 @@ def bisect(
         raise
     ledger.save()
     return bisection
-
-
-bisect_failure = bisect  # its name in `gpudiag`, where `bisect` is this package
 
 
 def _command_of(capture: Capture) -> list[str]:
@@ -181,7 +176,7 @@ def _investigate(capture: Capture, workload: Workload, ledger: Ledger, consent: 
         else:
             bisection.notes.append(f"No search fits this failure, unless you give a --switch. {verdict.summary}")
         if consent and agenda.fitting(case):
-            case.may_skip = case.may_stop = ledger.may_hang = workload.may_stop = consent(RISKS)
+            case.may_skip = case.may_stop = ledger.may_hang = workload.may_stop = consent(CONSENT_REQUEST)
         bisection.notes += [_NO_CONSENT] * (not case.may_skip and bool(case.subject.suspects or options.check))
         try:
             _ask(agenda, case, ledger)

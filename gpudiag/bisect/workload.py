@@ -140,7 +140,7 @@ class Workload(Struct):
         told = {"GPUDIAG_STATUS": str(recording.status), "GPUDIAG_JOB": variables.get("GPUDIAG_JOB") or "0"}
         deadline = time.monotonic() + max(self.patience, _LEAST_LIMIT)
         with (directory / OUTPUT_FILE).open("rb") as output, (directory / CHECK_LOG).open("wb") as log:
-            script = ["sh", "-c", f"ulimit -c 0\n{self.options.check}"]
+            script = shell(f"ulimit -c 0\n{self.options.check}")
             streams = {"stdin": output, "stdout": log, "stderr": log}
             with _in_own_group(script, self.directory, os.environ | told, streams) as check:
                 while not self.halted() and time.monotonic() < deadline:

@@ -57,7 +57,8 @@ def command(
 
     Exits 0 with a culprit and 1 without. After an interruption, the same command goes on from where it was.
     """
-    from gpudiag.bisect.session import BisectOptions, bisect
+    from gpudiag.bisect.options import BisectOptions
+    from gpudiag.bisect.session import bisect_failure
     from gpudiag.report.bisection import bisection_json, bisection_text
     from gpudiag.report.json import json_document
 
@@ -77,7 +78,7 @@ def command(
                 signal.signal(number, lambda *_: cancel.set())
         return allowed
 
-    bisection = bisect(words, capture, chosen, consent, _show, cancel)
+    bisection = bisect_failure(words, capture, chosen, consent, _show, cancel)
     click.echo(CLEAR_LINE if sys.stderr.isatty() else "", err=True)
     click.echo(json_document(**bisection_json(bisection)) if as_json else bisection_text(bisection, colour_allowed()))
     sys.exit(_INTERRUPTED if bisection.state == "interrupted" else 0 if bisection.found else 1)

@@ -69,9 +69,9 @@ def _report_one(capture: "Capture", form: str) -> "list[Failed]":
 
         click.echo(report_of(capture, verdict, failures), nl=False)
     elif capture.file("bisect.json"):
-        from gpudiag.report.bisection import bisection_summary
+        from gpudiag.report.bisection import bisection_notes
 
-        verdict.notes += [f"Bisection: {summary}" for summary in [bisection_summary(capture)] if summary]
+        verdict.notes += bisection_notes(capture)
     if form == "json":
         _print_json(verdict, failures)
     elif form == "text" and is_a_suite(failures):

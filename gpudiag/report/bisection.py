@@ -33,6 +33,12 @@ def bisection_summary(capture: Capture) -> str:
     return printable(" ".join(f"{finding.answer.rstrip('.')} ({standing(finding)})." for finding in found))
 
 
+def bisection_notes(capture: Capture) -> list[str]:
+    """For the capture's verdict."""
+    summary = bisection_summary(capture)
+    return [f"Bisection: {summary}"] if summary else []
+
+
 def standing(finding: Finding) -> str:
     if finding.proved:
         return "proved"

@@ -51,6 +51,11 @@ def stored_isa_name(symbol: KernelSymbol) -> str:
     return f"code/{symbol.code}/{hashlib.sha256(symbol.name.encode(errors='replace')).hexdigest()[:16]}.s"
 
 
+def stored_isa(capture: Capture, symbol: KernelSymbol) -> str | None:
+    path = capture.file(stored_isa_name(symbol))
+    return printable_lines(path.read_text("utf-8", "replace")) if path else None
+
+
 def kernel_isa(capture: Capture, symbol: KernelSymbol, *, source_text: bool = False, mark: int | None = None) -> str:
     """Text that is safe to show, or a `GpudiagError` that says why there is none.
 
@@ -64,8 +69,8 @@ def kernel_isa(capture: Capture, symbol: KernelSymbol, *, source_text: bool = Fa
             raise GpudiagError(f"the capture has no code for {_label(symbol)}")
         return isa_text(code, kernel, source_text=source_text and capture.is_local, mark=mark)
     except GpudiagError:
-        if stored := capture.file(stored_isa_name(symbol)):
-            return printable_lines(stored.read_text("utf-8", "replace"))
+        if (stored := stored_isa(capture, symbol)) is not None:
+            return stored
         raise
 
 
@@ -85,8 +90,9 @@ def kernel_ir(capture: Capture, symbol: KernelSymbol, finder: IrFinder | None = 
             suffix, data = suffix.removesuffix(".ll") + ".bc", bytes(module.blob.data)
         suffix = f".{number}{suffix}" if suffix in found else suffix
         found[suffix] = IrFile(suffix, data)
-    ptx = b"" if code else ptx_of(capture, symbol)
-    return [*found.values(), *[IrFile(".ptx", ptx)] * bool(ptx)]
+    if not code and (ptx := ptx_of(capture, symbol)):
+        found[".ptx"] = IrFile(".ptx", ptx)
+    return list(found.values())
 
 
 class Dumped(NamedTuple):
@@ -154,7 +160,8 @@ def _files(
         try:
             yield stem + isa_suffix, kernel_isa(capture, symbol, source_text=True, mark=mark).encode()
         except GpudiagError as error:
-            notes += [str(error)] * (str(error) not in notes[-1:])
+            if str(error) not in notes[-1:]:
+                notes.append(str(error))
     try:
         stages = kernel_ir(capture, first, finder)
     except GpudiagError as error:

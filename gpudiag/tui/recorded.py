@@ -14,7 +14,7 @@ from gpudiag.bisect.history import HISTORY_FILE
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import Triple
 from gpudiag.capture.progress import STALL_NANOSECONDS, stall_of
-from gpudiag.text import counted, printable_lines
+from gpudiag.text import counted
 from gpudiag.tui.ink import Line, cut, fit, labelled, two_sided
 from gpudiag.tui.keys import TABS
 from gpudiag.tui.source import Source, Subject, kernel_label
@@ -128,10 +128,10 @@ class Recorded(Source):
         return tally(self.ledger, mask, progress)
 
     def isa(self, subject: Subject) -> str:
-        from gpudiag.report.dump import kernel_isa, stored_isa_name
+        from gpudiag.report.dump import kernel_isa, stored_isa
 
-        if stored := self.capture.file(stored_isa_name(subject.symbol)):  # a bundle's may quote the source
-            return printable_lines(stored.read_text("utf-8", "replace"))
+        if (stored := stored_isa(self.capture, subject.symbol)) is not None:  # a bundle's may quote the source
+            return stored
         return kernel_isa(self.capture, subject.symbol)
 
     def ir(self, subject: Subject) -> list[tuple[str, str]]:
@@ -155,9 +155,9 @@ class Recorded(Source):
 def _bisected(capture: Capture) -> list[str]:
     if not capture.file(HISTORY_FILE):
         return []
-    from gpudiag.report.bisection import bisection_summary
+    from gpudiag.report.bisection import bisection_notes
 
-    return [f"Bisection: {summary}" for summary in [bisection_summary(capture)] if summary]
+    return bisection_notes(capture)
 
 
 def _compact(sizes: Triple) -> str:

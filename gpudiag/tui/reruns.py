@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from gpudiag.bisect.history import Bisection, load_bisection
-from gpudiag.bisect.session import RISKS, Progress
-from gpudiag.bisect.session import bisect as bisect_capture
+from gpudiag.bisect.ledger import Progress
+from gpudiag.bisect.session import CONSENT_REQUEST, bisect_failure
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.run import Run
 from gpudiag.errors import GpudiagError
@@ -50,7 +50,7 @@ def bisect(app: "Explorer") -> None:
     run = replace(capture.run, command=earlier.command) if earlier else capture.run
 
     def page(width: int) -> list[Line]:
-        lead, *risks = RISKS.splitlines()
+        lead, *risks = CONSENT_REQUEST.splitlines()
         return [
             *_command_page(run, run.controls, width, (earlier and earlier.check) or ""),
             [],
@@ -127,7 +127,7 @@ def _bisect(app: "Explorer", capture: Capture, allowed: bool) -> None:
         def progress(step: Progress) -> None:
             job.post(show, replace(step.bisection, trials=list(step.bisection.trials)), _doing(step))
 
-        found = bisect_capture((), capture, None, lambda risks: allowed, progress, operations.stopping)
+        found = bisect_failure((), capture, None, lambda risks: allowed, progress, operations.stopping)
         return found, Recorded(capture)
 
     def done(result: tuple[Bisection, Recorded]) -> None:

@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from gpudiag.bisect.history import load_bisection
-from gpudiag.bisect.session import BisectOptions, bisect
+from gpudiag.bisect.options import BisectOptions
+from gpudiag.bisect.session import bisect_failure
 from gpudiag.bisect.trial import Term, Trial
 from gpudiag.bisect.watchdog import Watchdog
 from gpudiag.bisect.workload import Workload
@@ -156,7 +157,9 @@ def test_python_callers_see_the_estimate_before_they_consent_and_can_cancel(bise
         if event.kind == "ended":
             cancel.set()
 
-    result = bisect(capture=capture, consent=lambda _: told.append("asked") or True, progress=progress, cancel=cancel)
+    result = bisect_failure(
+        capture=capture, consent=lambda _: told.append("asked") or True, progress=progress, cancel=cancel
+    )
     assert "more runs" in told[0]
     assert told[1] == "asked"
     assert (result.state, result.runs) == ("interrupted", 1)

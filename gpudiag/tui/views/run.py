@@ -9,7 +9,7 @@ from rich.cells import chop_cells
 from gpudiag.analyzers.evidence import target_of
 from gpudiag.analyzers.wording import name_signal
 from gpudiag.bisect.history import QUESTIONS, Bisection, load_bisection
-from gpudiag.capture.directory import Capture
+from gpudiag.capture.directory import OUTPUT_FILE, Capture
 from gpudiag.capture.process import Process
 from gpudiag.capture.run import Run
 from gpudiag.text import byte_size, printable
@@ -47,7 +47,7 @@ class OutputView(RunView):
 def no_output(source: Recorded) -> str:
     if source.running:
         return "no output yet"
-    return "the program printed nothing" if source.capture.file("output.log") else "the output was not kept"
+    return "the program printed nothing" if source.capture.file(OUTPUT_FILE) else "the output was not kept"
 
 
 def output_page(output: str, width: int) -> Drawn[tuple[str, str]]:
