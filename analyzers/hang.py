@@ -7,9 +7,8 @@ from gpudiag.analyzers.suspects import Suspect, blame, in_flight_on, proof_step,
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.analyzers.wording import duration, name_launch, sentence
 from gpudiag.capture.events import GpuException
-from gpudiag.capture.layout import QueueState
 from gpudiag.capture.process import Process
-from gpudiag.capture.progress import STALL_NANOSECONDS, busy_queues, stall_of
+from gpudiag.capture.progress import STALL_NANOSECONDS, busy_queues, stall_of, unfinished_queues
 from gpudiag.text import counted
 
 _A_BLOCKED_STREAM = "an event, a copy or a host function that a stream waits for in vain"
@@ -87,6 +86,6 @@ def describe_activity(process: Process) -> str:
             if stall_of(process) < STALL_NANOSECONDS
             else "the GPU had work pending"
         )
-    if any(queue.latest > queue.finished and queue.state == QueueState.LIVE for queue in process.queues.values()):
+    if unfinished_queues(process):
         return "the program was not waiting for the GPU, whose last dispatches may or may not have finished"
     return "the GPU was idle, with no work pending"

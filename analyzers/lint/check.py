@@ -43,9 +43,8 @@ def lint(path: str | os.PathLike[str], target: str | None = None, on_progress: P
 
 def _checked_target(text: str) -> str:
     target = parse_target(text.lower())
-    if target.processor not in MACHINES.values() or str(target).count(":") != text[text.lower().find("gfx") :].count(
-        ":"
-    ):
+    features_given = text[text.lower().find("gfx") :].count(":")
+    if target.processor not in MACHINES.values() or str(target).count(":") != features_given:
         raise UsageError(f"{text} is not an AMD target that gpudiag knows", "write it as gfx942 or gfx90a:xnack-")
     limits = architecture(target.processor)
     for feature in ("sramecc", "xnack"):
@@ -139,7 +138,8 @@ def _lint_capture(path: Path, target: str | None, linter: CodeLinter, on_progres
         for use in uses:
             name = evidence.symbol(use.kernel).name
             symbols.add(name)
-            wide.update([demangle(name)] * (prod(use.request.workgroup) > 32))
+            if prod(use.request.workgroup) > 32:
+                wide.add(demangle(name))
             if code := evidence.code_object(use.kernel):
                 launched.setdefault(code, set()).add(name)
         if process.identity.vendor == "nvidia" and not target:

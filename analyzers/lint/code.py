@@ -37,7 +37,8 @@ class CodeLinter:
         sound = []
         for kernel in code.kernels if kernels is None else kernels:
             damage = _damage(code, kernel)
-            sound += [] if damage else [kernel]
+            if not damage:
+                sound.append(kernel)
             for hazard in damage or resource_hazards(code, kernel):
                 yield finding_of(hazard, code, kernel.name, None if damage else code.entry_address(kernel))
         for stream in self.streams(code, sound):
@@ -79,13 +80,15 @@ class CodeLinter:
             if key not in self._clean and (stream.lanes == 32 or _fills_64(stream.functions[index])):
                 enough = partial(shuffles.is_settled, lanes=stream.lanes, total=key[2])
                 hazard = shuffles.shuffle_hazard(shuffles_of(stream, index, enough), stream.lanes)
-                self._clean.update([] if hazard or not key[0].startswith("_Z") else [key])
+                if not hazard and key[0].startswith("_Z"):
+                    self._clean.add(key)
                 yield index, hazard
 
     def _undecodable(self, code: CodeObject, stream: Stream) -> Iterator[tuple[int, Hazard | None]]:
         """LLVM, reading from the kernel's entry, has the last word."""
         suspects = np.unique(stream.owners(stream.undecodable(self._examinable))).tolist()
-        self._examinable -= len(stream.starts) if len(stream.starts) <= self._examinable else 0
+        if len(stream.starts) <= self._examinable:
+            self._examinable -= len(stream.starts)
         for index in suspects:
             kernel = stream.functions[index].kernel
             if bad := [each for each in (disassemble(code, kernel) if kernel else ()) if each.text.startswith(".long")]:

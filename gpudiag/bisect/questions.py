@@ -33,7 +33,9 @@ class Agenda(Struct, kw_only=True):
             "others": has_launch and (case.may_skip or not subject.suspects),
             "settings": bool(self.switches or self.knobs),
         }
-        wanted = {*self.wanted, *["dispatch"] * bool({"kernels", "others"}.intersection(self.wanted))}
+        wanted = set(self.wanted)
+        if wanted & {"kernels", "others"}:  # both start from the dispatch
+            wanted.add("dispatch")
         return [question for question in QUESTIONS if fits[question] and question in wanted]
 
     def expected_runs(self, case: Case, question: Question) -> int:

@@ -177,7 +177,8 @@ def _investigate(capture: Capture, workload: Workload, ledger: Ledger, consent: 
             bisection.notes.append(f"No search fits this failure, unless you give a --switch. {verdict.summary}")
         if consent and agenda.fitting(case):
             case.may_skip = case.may_stop = ledger.may_hang = workload.may_stop = consent(CONSENT_REQUEST)
-        bisection.notes += [_NO_CONSENT] * (not case.may_skip and bool(case.subject.suspects or options.check))
+        if not case.may_skip and (case.subject.suspects or options.check):
+            bisection.notes.append(_NO_CONSENT)
         try:
             _ask(agenda, case, ledger)
         finally:  # the trials themselves may rebuild files, as a compiler's cache does

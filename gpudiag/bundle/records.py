@@ -89,11 +89,13 @@ class Excerpt:
             if isinstance(event, Failure | Stack) and id(event) not in kept:
                 continue
             if isinstance(event, KernelSymbol):
-                yield from [self._kernel(event)] if event.id in kernels else ()
+                if event.id in kernels:
+                    yield self._kernel(event)
             elif isinstance(event, FailedCall):
                 yield redactor.within(self._call(event, with_code))
             elif isinstance(event, LoadedCode):
-                yield from [redactor.within(replace(event, uri=unquote(event.uri)))] if event.hash in codes else ()
+                if event.hash in codes:
+                    yield redactor.within(replace(event, uri=unquote(event.uri)))
             else:
                 yield redactor.within(event)
 

@@ -40,7 +40,8 @@ class Allocations:
         last = index = bisect_right(held, time, key=lambda allocation: allocation.time) - 1
         live = []
         while index >= 0 and not outlasting[index].freed_by(time):
-            live += [held[index]] * held[index].live_at(time)
+            if held[index].live_at(time):
+                live.append(held[index])
             index -= 1
         return min(live, key=lambda allocation: allocation.size, default=outlasting[last] if last >= 0 else None)
 

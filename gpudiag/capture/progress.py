@@ -24,3 +24,11 @@ def stall_of(process: Process) -> int:
     """Nanoseconds, up to the last look. While one queue advances, the others may only be waiting for it."""
     since = max((queue.progress_time for queue in busy_queues(process)), default=0)
     return max(process.header.look_time - since, 0) if since else 0
+
+
+def unfinished_queues(process: Process) -> dict[int, int]:
+    """For each queue whose last dispatch no signal has vouched for, that dispatch."""
+    queues = process.queues.values()
+    return {
+        queue.id: queue.latest for queue in queues if queue.state == QueueState.LIVE and queue.latest > queue.finished
+    }

@@ -22,13 +22,12 @@ Value = TypeVar("Value")
 _HOMES = [re.compile(rb"/%s/[^\0- /:;,=\"'`)\\\x7f]+" % place) for place in (b"home", b"users")]
 # Names that are also everyday words of a path, a message or a program.
 _EVERYDAY = frozenset(
-    re.split(
-        " ",
-        "root user users admin guest test tests runner build builder worker node host server master main login compute "
-        "ubuntu debian fedora centos linux docker nvidia cuda rocm python torch kernel memory device queue data work "
-        "local default nobody dispatch gpudiag code true false none null name size args kind type value offset "
-        "symbol target version group global private debug text",
-    )
+    """
+    root user users admin guest test tests runner build builder worker node host server master main login compute
+    ubuntu debian fedora centos linux docker nvidia cuda rocm python torch kernel memory device queue data work
+    local default nobody dispatch gpudiag code true false none null name size args kind type value offset
+    symbol target version group global private debug text
+    """.split()  # noqa: SIM905
 )
 _SHORTEST_NAME, _SHORTEST_SECRET, _UNMISTAKABLE = 4, 4, 7
 _NAME_FIELDS = frozenset({"kernel", "symbol", "selector", "code", "hash", "arguments"})

@@ -98,7 +98,9 @@ def _show(progress: "Progress") -> None:
     terminal, runs = sys.stderr.isatty(), progress.bisection.runs
     text = printable(progress.text)
     if progress.kind == "started":
-        text = f"  {progress.name_run(runs + 1)}: {text} ..."[: shutil.get_terminal_size().columns - 1] * terminal
+        text = (
+            f"  {progress.name_run(runs + 1)}: {text} ..."[: shutil.get_terminal_size().columns - 1] if terminal else ""
+        )
     elif progress.trial:
         text = f"  run {runs:<3} {progress.trial.seconds:5.1f} s  {trial_line(progress.trial)}"
     with suppress(OSError):  # the terminal may be gone, and the history is still worth finishing

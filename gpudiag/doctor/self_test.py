@@ -28,8 +28,10 @@ def self_test(names: Sequence[str] = (), virtual: str | None = None) -> Iterator
     chosen = [sample_named(name) for name in names] or [sample for sample in samples().values() if sample.harmless]
     if unsuited := [sample.name for sample in chosen if not sample.shows or (sample.memcheck and not virtual)]:
         raise UsageError(f"{unsuited[0]} has no verdict to check on this GPU", "see it with `gpudiag demo`")
-    if not virtual and (reasons := device_obstacles() or ["the samples are for AMD GPUs"] * (not KFD.exists())):
-        raise GpudiagError(f"cannot run the self-test: {reasons[0]}")
+    if not virtual and (obstacles := device_obstacles()):
+        raise GpudiagError(f"cannot run the self-test: {obstacles[0]}")
+    if not virtual and not KFD.exists():
+        raise GpudiagError("cannot run the self-test: the samples are for AMD GPUs")
     with tempfile.TemporaryDirectory(prefix="gpudiag-self-test-") as directory:
         for index, sample in enumerate(chosen):
             yield _judge(sample, _run(sample, Path(directory, str(index)), virtual))

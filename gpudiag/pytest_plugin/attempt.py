@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from gpudiag.capture.process import Process
-from gpudiag.pytest_plugin.child import unfinished
+from gpudiag.capture.progress import unfinished_queues
 
 
 class Attempt:
@@ -31,7 +31,7 @@ class Attempt:
         return "\n".join([*printed, *(report.longreprtext for report in self.reports if report.failed)])
 
     def is_settled(self, process: Process | None) -> bool:
-        pending = unfinished(process) if process and self.awaited else {}
+        pending = unfinished_queues(process) if process and self.awaited else {}
         return not process or all(
             queue not in pending or process.queues[queue].finished >= number for queue, number in self.awaited.items()
         )

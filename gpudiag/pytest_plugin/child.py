@@ -17,9 +17,8 @@ from typing import Any
 import pytest
 
 from gpudiag.capture.directory import PROCESS_SUFFIX, Capture
-from gpudiag.capture.layout import QueueState
 from gpudiag.capture.process import Process
-from gpudiag.capture.progress import busy_queues
+from gpudiag.capture.progress import busy_queues, unfinished_queues
 from gpudiag.errors import CaptureError
 from gpudiag.pytest_plugin import CHANNEL_VARIABLE
 from gpudiag.pytest_plugin.command import pytest_command
@@ -101,7 +100,7 @@ class Child:
         while (process := self.process()) and not process.header.errors and not self._recording.done():
             now = time.monotonic()
             idle_since = now if busy_queues(process) else idle_since
-            if not unfinished(process) or now - idle_since > _IDLE_SECONDS or now - start > _DRAIN_SECONDS:
+            if not unfinished_queues(process) or now - idle_since > _IDLE_SECONDS or now - start > _DRAIN_SECONDS:
                 return
             time.sleep(_TICK)
 
@@ -171,11 +170,3 @@ class Child:
                 self._cancel.set()
                 return False
         return True
-
-
-def unfinished(process: Process) -> dict[int, int]:
-    """For each queue whose last dispatch no signal has vouched for, that dispatch."""
-    queues = process.queues.values()
-    return {
-        queue.id: queue.latest for queue in queues if queue.state == QueueState.LIVE and queue.latest > queue.finished
-    }

@@ -11,10 +11,11 @@ import pytest
 
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.capture.directory import Capture
+from gpudiag.capture.progress import unfinished_queues
 from gpudiag.capture.store import DEFAULT_PLACE, make_place
 from gpudiag.errors import GpudiagError
 from gpudiag.pytest_plugin.attempt import Attempt
-from gpudiag.pytest_plugin.child import Child, unfinished
+from gpudiag.pytest_plugin.child import Child
 from gpudiag.pytest_plugin.command import cases_of, name_of, pytest_command
 from gpudiag.pytest_plugin.judging import Ending, speaks_of_the_gpu, tell, verdict_since
 from gpudiag.pytest_plugin.summary import publish
@@ -99,7 +100,7 @@ class Relay:
                         )
         if after := child.process():
             earlier = before.header.dispatches if before else 0
-            attempt.awaited = {queue: last for queue, last in unfinished(after).items() if last > earlier}
+            attempt.awaited = {queue: last for queue, last in unfinished_queues(after).items() if last > earlier}
         self._held.append(attempt)
         return attempt
 

@@ -51,9 +51,8 @@ def report_of(capture: Capture, verdict: Verdict, failures: list[Failed], privac
     run, process = redactor.within(capture.run), _process_of(capture, verdict)
     identity = redactor.within(process.identity) if process else Identity()
     bisection = redactor.within(load_bisection(capture))
-    verdict.tests = [
-        redactor.text(one.case.name) for one in failures if one.case and len(failures) == 1
-    ] or verdict.tests
+    if len(failures) == 1 and (case := failures[0].case):
+        verdict.tests = [redactor.text(case.name)]
     parts = [_title(verdict), fenced(verdict_text(verdict))]
     if len(failures) > 1:
         causes = [
@@ -157,9 +156,8 @@ def _answers(verdict: Verdict, run: Run, identity: Identity, bisection: Bisectio
         broken = [code(gauge.text) for gauge in verdict.dispatch.limits if gauge.broken]
         yield "Is the launch within limits?", f"No: {listed(broken)}" if broken else "Yes."
     serializers = [f"{name}={variables[name]}" for name in _SERIALIZERS if variables.get(name, "0") != "0"]
-    serializers += [
-        f"GPUDIAG_SERIALIZE={','.join(terms)}" for terms in [run.controls.get("GPUDIAG_SERIALIZE")] if terms
-    ]
+    if terms := run.controls.get("GPUDIAG_SERIALIZE"):
+        serializers.append(f"GPUDIAG_SERIALIZE={','.join(terms)}")
     here = f"This run had {listed(list(map(code, serializers)))}." if serializers else ""
     yield "Does it fail when serialised?", here or _tried(bisection, ("GPUDIAG_SERIALIZE", *_SERIALIZERS))
     if amd:

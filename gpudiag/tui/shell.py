@@ -115,7 +115,8 @@ class Shell(App[str]):
         """Another capture, or a later look at this one, which keeps the place."""
         before, listing = self.listing.source, self.listing
         if source.path != before.path or not isinstance(before, Recorded):
-            self.earlier += [before] * isinstance(before, Recorded)
+            if isinstance(before, Recorded):
+                self.earlier.append(before)
             listing.open(source, Narrowing(), None)
             self.show_view("launch")
         elif home or (source.failed and (not before.failed or source.home != before.home == listing.row)):

@@ -98,7 +98,10 @@ class Driver:
         def reply(error: int, arguments: bytes = b"", *fds: int) -> None:
             message = error.to_bytes(8, "little") + arguments
             with contextlib.suppress(OSError):  # the process has died, which its lifeline will tell
-                socket.send_fds(connection, [message], fds) if fds else connection.send(message)
+                if fds:
+                    socket.send_fds(connection, [message], fds)
+                else:
+                    connection.send(message)
 
         try:
             message, fds, _, _ = socket.recv_fds(connection, _MESSAGE_BYTES, 1)

@@ -75,7 +75,8 @@ class Process:
             return False
         progressed = False
         for queue in self.queues.values():
-            progressed |= queue.advance() if isinstance(queue, SdmaQueue) else False
+            if isinstance(queue, SdmaQueue):
+                progressed |= queue.advance()
         progressed |= self._pacer.advance()
         now = time.monotonic()
         for device in self._devices.values():

@@ -1,8 +1,6 @@
 """What the processes on a virtual GPU share: the heap, and each GPU's finite VRAM."""
 
-import os
-
-from gpudiag.virtual.memory import Heap
+from gpudiag.virtual.memory import Heap, host_memory_size
 from gpudiag.virtual.settings import GIB, VirtualSettings
 
 
@@ -19,9 +17,8 @@ class Block:
 class Machine:
     def __init__(self, settings: VirtualSettings) -> None:
         self.settings = settings
-        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         # Twice what can be live, for the gaps. It is address space, and costs nothing until it is touched.
-        self.heap = Heap(2 * (settings.gpus * settings.vram + host_bytes) + 16 * GIB)
+        self.heap = Heap(2 * (settings.gpus * settings.vram + host_memory_size()) + 16 * GIB)
         self.free_vram = [settings.vram] * settings.gpus
         self.blocks: dict[int, Block] = {}  # by offset
 

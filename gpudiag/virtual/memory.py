@@ -16,6 +16,10 @@ _DOORBELL_ALIGNMENT = 1 << 32  # ROCm 5.2 rings a wild address at any smaller on
 _COPY_CHUNK = 1 << 24
 
 
+def host_memory_size() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 class PageFault(Exception):
     def __init__(self, address: int, read_only: bool = False) -> None:
         self.address = address

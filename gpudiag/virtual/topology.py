@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpudiag.virtual.chips import CHIPS, FIRST_GPU_ID, LDS_BYTES
+from gpudiag.virtual.memory import host_memory_size
 from gpudiag.virtual.settings import VirtualSettings
 
 _AQL_DOORBELLS = 2 << 12
@@ -17,12 +18,11 @@ def write_topology(root: Path, settings: VirtualSettings) -> None:
     _write(root / "system_properties", {"platform_oem": 0, "platform_id": 0, "platform_rev": 0})
     (root / "generation_id").write_text("1\n")
     gpu_nodes = range(1, settings.gpus + 1)
-    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     _write_node(
         root / "nodes/0",
         0,
         {"cpu_cores_count": os.cpu_count() or 1, "simd_count": 0, "cpu_core_id_base": 0},
-        mem_banks=[{"heap_type": 0, "size_in_bytes": host_bytes}],
+        mem_banks=[{"heap_type": 0, "size_in_bytes": host_memory_size()}],
         io_links=[_link(0, node) for node in gpu_nodes],
         caches=[],
     )
