@@ -1,27 +1,26 @@
-import fcntl
 import os
+from functools import partial
 
 import pytest
 
 from gpudiag.capture.store import open_capture
 from tests.support.running import record_sample
+from tests.support.tools import made_once
 
 
 @pytest.fixture(scope="session")
-def sample_capture(tmp_path_factory):
-    """`sample_capture("column_reduce")`: recorded once for the whole run, on any worker. Do not change it."""
+def shared_folder(tmp_path_factory):
+    """One for the whole run, whichever worker asks."""
     base = tmp_path_factory.getbasetemp()
-    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "samples"
-    shared.mkdir(exist_ok=True)
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
-    def capture(name):
-        with (shared / f"{name}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (shared / name).exists():
-                record_sample(name, shared / name)
-        return open_capture(shared / name)
 
-    return capture
+@pytest.fixture(scope="session")
+def sample_capture(shared_folder):
+    """`sample_capture("column_reduce")`: recorded once for the whole run, on any worker. Do not change it."""
+    samples = shared_folder / "samples"
+    samples.mkdir(exist_ok=True)
+    return lambda name: open_capture(made_once(samples / name, partial(record_sample, name)))
 
 
 def pytest_sessionfinish(session):

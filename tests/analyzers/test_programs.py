@@ -15,10 +15,10 @@ from gpudiag.report.text import verdict_text
 from gpudiag.runner.external import launcher_variables
 from gpudiag.runner.record import RunOptions, record
 from gpudiag.virtual.runtime import sample_environment
-from tests.support.binaries import needs
-from tests.support.probed import both_runtimes, compile_c, hipcc
+from tests.support.probed import both_runtimes, compile_c
 from tests.support.running import gpudiag, verdict_of
-from tests.support.scenarios import environment_of, run_on
+from tests.support.scenarios import run_on
+from tests.support.tools import environment_of, hipcc, needs
 
 SOURCE = Path(__file__).parent / "programs/failures.hip"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--host", "localhost:2", "-n", "2"]

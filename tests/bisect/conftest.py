@@ -1,23 +1,16 @@
-import fcntl
 import json
-import os
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.support.probed import hipcc
 from tests.support.running import gpudiag
+from tests.support.tools import hipcc, made_once
 
 
 @pytest.fixture(scope="session")
-def bugs(tmp_path_factory):
-    base = tmp_path_factory.getbasetemp()
-    program = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "bugs"
-    with program.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not program.exists():
-            hipcc(Path(__file__).parent / "programs/bugs.hip", program)
-    return str(program)
+def bugs(shared_folder):
+    return str(made_once(shared_folder / "bugs", partial(hipcc, Path(__file__).parent / "programs/bugs.hip")))
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Each search, on AMD's real runtimes over the virtual GPU."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import pytest
 from gpudiag.capture.store import open_capture
 from gpudiag.report.bisection import bisection_summary
 from tests.support.running import gpudiag
+from tests.support.tools import needs
 
 slow = pytest.mark.slow
 
@@ -148,7 +148,7 @@ def test_collectives_are_left_alone_unless_asked_for(bisected, bugs, asked):
 
 
 @slow
-@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
+@needs("mpirun")
 def test_one_rank_of_two_and_its_peer_does_not_hold_the_trial_up(bisected, bugs):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
     result = bisected("--yes", "--only", "dispatch", "--", *mpirun, bugs, "ranks")

@@ -20,8 +20,8 @@ from gpudiag.capture.writer import process_bytes
 from gpudiag.errors import GpudiagError
 from gpudiag.report.json import verdict_json
 from gpudiag.runner.demo import samples
-from tests.support.binaries import needs
 from tests.support.running import gpudiag
+from tests.support.tools import needs
 
 SAME = ("kind", "confidence", "status", "address", "kernel", "summary", "dispatch", "candidates", "gpu", "virtual")
 QUICK = ("column_reduce", "use_after_free", "device_assert", "oversized_block")

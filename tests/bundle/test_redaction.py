@@ -10,8 +10,9 @@ from gpudiag.capture.redaction import HOME, Redactor
 from gpudiag.codeobject.code_object import CodeObject
 from gpudiag.codeobject.ir import embedded_modules
 from gpudiag.report.messages import runtime_messages
-from tests.support.binaries import DATA, code_object, needs
+from tests.support.binaries import DATA, code_object
 from tests.support.emulated import compile_kernels, needs_compilers
+from tests.support.tools import needs
 
 
 def redactor_of(user="marguerite", host="node17.lab.example.org", vocabulary=()):

@@ -6,7 +6,8 @@ import pytest
 from gpudiag.codeobject.arguments import decode_arguments, decode_by_signature
 from gpudiag.codeobject.code_object import CodeObject
 from gpudiag.codeobject.names import demangle, short_name
-from tests.support.binaries import code_object, kernel_named, needs
+from tests.support.binaries import code_object, kernel_named
+from tests.support.tools import needs
 
 PARAMS = struct.pack("<b7xdQii3h?x", 7, 2.5, 0x7F00_0000_1000, 317, 12, 1, -2, 3, True)
 BY_VALUE = struct.pack("<b7x40sx3x3f4fQ", -1, PARAMS, 0.1, 0.2, 0.3, 1, 2, 3, 4, 0x2000)

@@ -15,7 +15,8 @@ from gpudiag.codeobject import compression
 from gpudiag.codeobject.code_object import CodeObject
 from gpudiag.codeobject.containers import scan, scan_bytes, targets_in, targets_in_start
 from gpudiag.codeobject.inspection import inspect
-from tests.support.binaries import DATA, needs
+from tests.support.binaries import DATA
+from tests.support.tools import needs
 
 ANSWERS = {line["file"]: line for line in map(json.loads, (DATA / "answers.jsonl").read_text().splitlines())}
 SMALL = (DATA / "v5_argnames_gfx90a.hsaco").read_bytes()

@@ -13,8 +13,9 @@ from gpudiag.codeobject.containers import scan
 from gpudiag.errors import GpudiagError
 from gpudiag.report.dump import dump, kernel_ir, kernel_isa, stored_isa_name
 from gpudiag.runner.ir import keeping_ir
-from tests.support.binaries import DATA, capture_of, needs
+from tests.support.binaries import DATA, capture_of
 from tests.support.running import gpudiag
+from tests.support.tools import needs
 
 HOME = str(Path.home())
 TRITON = (DATA / "triton_add_gfx942.hsaco").read_bytes()

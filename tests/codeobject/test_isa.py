@@ -12,7 +12,8 @@ from gpudiag.codeobject.isa import disassemble, functions, isa_text
 from gpudiag.codeobject.llvm import Disassembler
 from gpudiag.codeobject.targets import ARCHITECTURES
 from gpudiag.errors import GpudiagError
-from tests.support.binaries import DATA, code_object, kernel_named, needs
+from tests.support.binaries import DATA, code_object, kernel_named
+from tests.support.tools import needs
 
 ROCRAND = Path("/usr/lib/x86_64-linux-gnu/librocrand.so.1")
 

@@ -5,7 +5,7 @@ import pytest
 
 from gpudiag.codeobject.code_object import CodeObject
 from gpudiag.codeobject.targets import ARCHITECTURES, architecture, largest_workgroup, occupancy, parse_target, runs_on
-from tests.support.binaries import needs
+from tests.support.tools import needs
 
 IN_LLVM = [name for name in ARCHITECTURES if name not in ("gfx940", "gfx941")]
 CASES = [(vgprs, 8, 0, 256) for vgprs in (24, 25, 41, 65, 97, 129, 145, 256)] + [(8, 90, 0, 256)]

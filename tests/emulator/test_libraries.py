@@ -1,7 +1,6 @@
 """Code from elsewhere, on AMD's runtimes over the virtual GPU: right answers, and nothing for --memcheck to report."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -12,19 +11,18 @@ import pytest
 
 from tests.emulator import test_expressions
 from tests.support.emulated import PRELUDE, needs_compilers
+from tests.support.tools import hipcc
 
 PROGRAMS = Path(__file__).parent / "programs"
 pytestmark = [pytest.mark.slow, needs_compilers]
 
 
-def needs(header):
+def needs_header(header):
     return pytest.mark.skipif(not (shutil.which("hipcc") and Path("/usr/include", header).exists()), reason=header)
 
 
 def build(folder, name, target, *libraries):
-    command = ["hipcc", "-std=c++17", "-O2", "-w", f"--offload-arch={target}", PROGRAMS / f"{name}.hip", *libraries]
-    subprocess.run([*command, "-o", folder / name], env={**os.environ, "HIP_PLATFORM": "amd"}, check=True)
-    return folder / name
+    return hipcc(PROGRAMS / f"{name}.hip", folder / name, "-std=c++17", *libraries, targets=[target], level="-O2")
 
 
 def under_memcheck(folder, target, *command, stdin=""):
@@ -40,7 +38,7 @@ def under_memcheck(folder, target, *command, stdin=""):
     return result.stdout.splitlines()
 
 
-@needs("rocprim")
+@needs_header("rocprim")
 @pytest.mark.parametrize("target", ["gfx900", "gfx90a"])
 def test_rocprim(tmp_path, target):
     algorithms = ["reduce", "inclusive_scan", "exclusive_scan", "merge_sort", "radix_sort_pairs"]
@@ -49,7 +47,7 @@ def test_rocprim(tmp_path, target):
     assert lines == [f"{name} right" for name in algorithms] * len(sizes)
 
 
-@needs("rocrand")
+@needs_header("rocrand")
 def test_rocrand(tmp_path):
     generators = ["philox", "normal_float", "normal_double", "sobol32", "mrg32k3a", "xorwow"]
     lines = under_memcheck(tmp_path, "gfx90a", build(tmp_path, "rocrand", "gfx90a", "-lrocrand"))

@@ -1,13 +1,11 @@
 """AMD's own libraries are right, so anything graver than a note about their wavefronts is a false alarm."""
 
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from gpudiag.analyzers.lint.check import lint
-from tests.support.binaries import needs
+from tests.support.tools import hipcc, needs
 
 pytestmark = pytest.mark.slow
 TUNING = ("register-spill", "large-scratch")
@@ -29,22 +27,8 @@ def test_debians_library(library, target):
 @needs("hipcc")
 @pytest.mark.skipif(not Path("/usr/include/rocprim").is_dir(), reason="needs rocPRIM")
 def test_rocprim_by_shuffles(tmp_path):
-    command = [
-        "hipcc",
-        "--genco",
-        "-std=c++17",
-        "-O2",
-        "-w",
-        "-DROCPRIM_DISABLE_DPP",
-        "-DROCPRIM_DETAIL_USE_DPP=false",
-        "-o",
-    ]
-    command += [
-        tmp_path / "rocprim.co",
-        "--offload-arch=gfx90a",
-        "--offload-arch=gfx1030",
-        Path(__file__).parent / "programs/rocprim.hip",
-    ]
-    subprocess.run(command, env=os.environ | {"HIP_PLATFORM": "amd"}, check=True)
+    source = Path(__file__).parent / "programs/rocprim.hip"
+    options = ["--genco", "-std=c++17", "-DROCPRIM_DISABLE_DPP", "-DROCPRIM_DETAIL_USE_DPP=false"]
+    hipcc(source, tmp_path / "rocprim.co", *options, targets=("gfx90a", "gfx1030"), level="-O2")
     linted = lint(tmp_path / "rocprim.co")
     assert (linted.kernels, alarms(linted)) == (8, [])

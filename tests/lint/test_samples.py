@@ -1,7 +1,6 @@
 """Each rule's sample and its corrected twin, built and checked by the commands at the top of the file."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -11,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from gpudiag.analyzers.lint.findings import RULES
-from tests.support.binaries import needs
 from tests.support.running import gpudiag
+from tests.support.tools import hipcc_environment, needs
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "samples/lint"
@@ -44,7 +43,7 @@ def follow(sample, folder):
         if step[0] == "gpudiag":
             gpudiag(*step[1:], cwd=folder)
         else:
-            subprocess.run(step, cwd=folder, env=os.environ | {"HIP_PLATFORM": "amd"}, check=True)
+            subprocess.run(step, cwd=folder, env=hipcc_environment(), check=True)
     result = gpudiag(*last[1:], "--json", cwd=folder)
     return result.returncode, json.loads(result.stdout)["findings"]
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.probed import HIP_5, PROGRAMS, Runner, compile_c, hipcc, slow
+from tests.support.probed import HIP_5, PROGRAMS, Runner, compile_c, slow
+from tests.support.tools import hipcc
 
 
 @pytest.fixture(scope="session")

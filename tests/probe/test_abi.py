@@ -8,8 +8,8 @@ import pytest
 
 from gpudiag.native import native_library
 from gpudiag.virtual.runtime import install_runtime
-from tests.support.binaries import needs
-from tests.support.probed import DEBIAN, PROGRAMS, SOURCES, all_runtimes, build_probe, compile_c, slow
+from tests.support.probed import PROGRAMS, SOURCES, all_runtimes, build_probe, compile_c, slow
+from tests.support.tools import DEBIAN, needs
 
 LAYOUTS = {
     ("hardware_queue", "hsa_queue_t"): "ring=base_address doorbell=doorbell_signal size",

@@ -9,7 +9,8 @@ import pytest
 from gpudiag.capture.events import FailedCall, HostSignal
 from gpudiag.capture.layout import ProcessState
 from gpudiag.virtual.runtime import install_runtime
-from tests.support.probed import DEBIAN, HIP_5, PROGRAMS, both_runtimes, compile_c, hipcc, slow, tagged_launches
+from tests.support.probed import HIP_5, PROGRAMS, both_runtimes, compile_c, slow, tagged_launches
+from tests.support.tools import DEBIAN, hipcc
 
 
 @pytest.fixture(scope="module")

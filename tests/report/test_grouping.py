@@ -13,8 +13,8 @@ from gpudiag.errors import UsageError
 from gpudiag.report.skip_list import skip_list
 from gpudiag.report.suites import Case
 from gpudiag.virtual.runtime import sample_environment
-from tests.support.binaries import needs
 from tests.support.running import gpudiag
+from tests.support.tools import needs
 
 PROJECT = """
 cmake_minimum_required(VERSION 3.20)

@@ -18,8 +18,8 @@ import pytest
 from gpudiag.capture.store import open_capture
 from gpudiag.runner.output_log import HEAD_BYTES, TAIL_BYTES
 from gpudiag.runner.record import RunOptions, record
-from tests.support.binaries import needs
 from tests.support.running import GPUDIAG, gpudiag, verdict_of
+from tests.support.tools import needs
 
 PIPES = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 

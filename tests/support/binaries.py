@@ -1,10 +1,7 @@
 """The binaries in tests/codeobject/data, and captures made of them."""
 
 import hashlib
-import shutil
 from pathlib import Path
-
-import pytest
 
 from gpudiag.capture.events import Identity, KernelSymbol
 from gpudiag.capture.records import Header
@@ -22,11 +19,6 @@ def code_object(name):
 
 def kernel_named(code, part):
     return next(kernel for kernel in code.kernels if part in kernel.name)
-
-
-def needs(*programs):
-    missing = [program for program in programs if not shutil.which(program)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
 
 
 def capture_of(directory, /, *images, variables=None, **run):

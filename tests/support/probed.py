@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,27 +15,18 @@ from gpudiag.capture.events import Notice
 from gpudiag.capture.process import Process, is_begun
 from gpudiag.native import native_library
 from gpudiag.virtual.gpu import VirtualGpu
-from gpudiag.virtual.runtime import runtime_environment
 from gpudiag.virtual.settings import VirtualSettings
+from tests.support.tools import DEBIAN, environment_of
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests/probe/programs"
 SOURCES = ROOT / "gpudiag/probe"
 HIP_5 = Path("/usr/lib/x86_64-linux-gnu/libamdhip64.so.5")
-DEBIAN = "5.2.3"
 slow = pytest.mark.slow
 both_runtimes = pytest.mark.parametrize("rocm", [pytest.param(DEBIAN, marks=slow), "6.3.3"])
 all_runtimes = pytest.mark.parametrize(
     "rocm", [DEBIAN, pytest.param("6.0.2", marks=slow), pytest.param("6.1.0", marks=slow), "6.3.3"]
 )
-
-
-def hipcc(source, output, *options):
-    if not shutil.which("hipcc"):
-        pytest.skip("needs hipcc")
-    command = ["hipcc", "--offload-arch=gfx90a", "-O1", "-w", source, "-o", output, *options]
-    subprocess.run(command, check=True, env={**os.environ, "HIP_PLATFORM": "amd"})
-    return output
 
 
 def compile_c(source, output, *options):
@@ -91,7 +81,7 @@ class Runner:
         directory = next(self._directories)
         probe = probe or native_library("rocm")
         command = [str(word) for word in command]
-        environment = dict(os.environ) if rocm == DEBIAN else runtime_environment(rocm, os.environ)
+        environment = environment_of(rocm)
         with contextlib.ExitStack() as stack:
             if gpu:
                 virtual = stack.enter_context(VirtualGpu(VirtualSettings.parse(gpu)))

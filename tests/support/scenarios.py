@@ -1,25 +1,15 @@
 """tests/virtual/programs/scenarios.hip: building it, and running its scenarios on the virtual GPU."""
 
-import fcntl
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from gpudiag.runner.record import RunOptions, record
 from gpudiag.virtual.gpu import VirtualGpu
-from gpudiag.virtual.runtime import runtime_environment
 from gpudiag.virtual.settings import VirtualSettings
+from tests.support.tools import environment_of, hipcc, made_once
 
 PROGRAMS = Path(__file__).parent.parent / "virtual/programs"
 SOURCE = PROGRAMS / "scenarios.hip"
-DEBIAN = "5.2.3"
-
-
-def environment_of(runtime):
-    return dict(os.environ) if runtime == DEBIAN else runtime_environment(runtime, os.environ)
 
 
 def run_on(gpu, command, runtime="6.3.3"):
@@ -33,17 +23,13 @@ def source_line(marker):
     return f"{SOURCE.name}:{number}"
 
 
+def _build(program):
+    hipcc(SOURCE, program, "-g", "-rdynamic", targets=("gfx900", "gfx90a", "gfx1030"), level="-O2")
+
+
 class Scenarios:
     def __init__(self, directory):
-        if not shutil.which("hipcc"):
-            pytest.skip("needs Debian's hipcc")
-        self.program = directory / "scenarios"
-        with (directory / "scenarios.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not self.program.exists():
-                targets = [f"--offload-arch={target}" for target in ("gfx900", "gfx90a", "gfx1030")]
-                command = ["hipcc", "-g", "-O2", "-w", "-rdynamic", *targets, SOURCE, "-o", self.program]
-                subprocess.run(command, env={**os.environ, "HIP_PLATFORM": "amd"}, check=True)
+        self.program = made_once(directory / "scenarios", _build)
 
     def command(self, scenario):
         return [str(self.program), *scenario.split()]

@@ -2,7 +2,8 @@ import pytest
 
 from gpudiag.analyzers.diagnosis import diagnose
 from gpudiag.capture.events import MemoryFault
-from tests.support.scenarios import DEBIAN, source_line
+from tests.support.scenarios import source_line
+from tests.support.tools import DEBIAN
 
 RUNTIMES = ["6.3.3", pytest.param(DEBIAN, marks=pytest.mark.slow)]
 

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from tests.support.scenarios import DEBIAN, PROGRAMS, run_on
+from tests.support.scenarios import PROGRAMS, run_on
+from tests.support.tools import DEBIAN
 
 slow = pytest.mark.slow
 ANSWERS = {
