@@ -4,11 +4,10 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import GPUDIAG, Cost, measure, show
+from benchmarks.measure import GPUDIAG, LIBRARIES, Cost, measure, show
 from gpudiag.codeobject.code_object import CodeObject
 from gpudiag.codeobject.containers import scan
 
-LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 SMALL = Path(__file__).parent.parent / "tests/codeobject/data/v5_hip_gfx90a_g.hsaco"
 EXTRACT = "llvm-objdump-22 --offloading library"
 

@@ -7,13 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.measure import GPUDIAG, measure, show
+from benchmarks.measure import ABORTED, GPUDIAG, hipcc, measure, show
 from gpudiag.virtual.gpu import VirtualGpu
 from gpudiag.virtual.runtime import runtime_environment
 from gpudiag.virtual.settings import VirtualSettings
 
 GPU = "gfx90a,execute=no"
-ABORTED = 134
 API = "import gpudiag, sys; gpudiag.diagnose(gpudiag.open_capture(sys.argv[1]))"
 RECIPE = {"AMD_SERIALIZE_KERNEL": "3", "AMD_LOG_LEVEL": "3"}
 
@@ -53,10 +52,7 @@ def read_a_capture(program: Path, environment: dict[str, str], launches: int) ->
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         start_up(Path(name))
-        program, environment = Path(name, "program"), runtime_environment("6.3.3", os.environ)
-        source = Path(__file__).parent / "programs/fail_at_the_end.hip"
-        build = ["hipcc", "--offload-arch=gfx90a", "-O2", "-g", "-w", source, "-o", program]
-        subprocess.run(build, check=True, env=os.environ | {"HIP_PLATFORM": "amd"})
+        program, environment = hipcc("fail_at_the_end", Path(name), "-g"), runtime_environment("6.3.3", os.environ)
         find_the_kernel(program, environment)
         for launches in (100, 10**6, 10**7):
             read_a_capture(program, environment, launches)

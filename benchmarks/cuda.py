@@ -11,9 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import show
+from benchmarks.measure import PROGRAMS, show
 
-PROGRAM = [sys.executable, str(Path(__file__).parent / "programs" / "training_step.py")]
+PROGRAM = [sys.executable, str(PROGRAMS / "training_step.py")]
 PROCESSES, ROUNDS, STEPS = 4, 12, 5
 BLOCKING, SANITIZER = "CUDA_LAUNCH_BLOCKING=1", "compute-sanitizer"
 
@@ -53,9 +53,8 @@ def recorded(folder: Path) -> list[str]:
 def main() -> None:
     if not shutil.which("nvidia-smi"):
         return print("benchmarks.cuda needs an NVIDIA GPU, and PyTorch", file=sys.stderr)
-    gpu = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True).splitlines()[
-        0
-    ]
+    names = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True)
+    gpu = names.splitlines()[0]
     with tempfile.TemporaryDirectory() as folder:
         modes = {
             "bare": [start([]) for _ in range(PROCESSES)],

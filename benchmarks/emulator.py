@@ -1,12 +1,11 @@
 """How long kernels take on the virtual GPU, through the real runtime. Needs hipcc and rocPRIM."""
 
-import os
 import statistics
 import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import GPUDIAG, show
+from benchmarks.measure import GPUDIAG, hipcc, show
 
 # The name that the program prints, the task, and the target in seconds.
 TASKS = [
@@ -30,9 +29,7 @@ def timings(program: Path, *options: str) -> dict[str, float]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(__file__).parent / "programs/interpreted.hip", Path(folder, "interpreted")
-        command = ["hipcc", "-std=c++17", "-O2", "-w", "--offload-arch=gfx90a", str(source), "-o", str(program)]
-        subprocess.run(command, env={**os.environ, "HIP_PLATFORM": "amd"}, check=True)
+        program = hipcc("interpreted", Path(folder), "-std=c++17")
         plain, checked = timings(program), timings(program, "--memcheck")
     for name, task, target in TASKS:
         ours = f"{plain[name] * 1000:,.0f} ms; {checked[name] * 1000:,.0f} ms with --memcheck"

@@ -4,12 +4,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import GPUDIAG, measure, show
+from benchmarks.measure import GPUDIAG, LIBRARIES, measure, show
 from gpudiag.codeobject.code_object import CodeObject
 from gpudiag.codeobject.containers import scan
 
 SMALL = Path(__file__).parents[1] / "tests/codeobject/data/v5_hip_gfx90a.hsaco"
-LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 CASES = [(SMALL, None), (LIBRARIES / "librocrand.so.1", None), (LIBRARIES / "librocsparse.so.0", "gfx1030")]
 CASES += [(LIBRARIES / "librocsparse.so.0", None)]
 

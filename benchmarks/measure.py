@@ -1,4 +1,4 @@
-"""What every benchmark shares: timing a command, and printing a figure beside its baseline."""
+"""What every benchmark shares: building a program, timing a command, and printing a figure beside its baseline."""
 
 import os
 import statistics
@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 GPUDIAG = str(Path(sys.executable).with_name("gpudiag"))
+PROGRAMS = Path(__file__).parent / "programs"
+LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
+ABORTED = 134
 
 
 class Cost(NamedTuple):
@@ -31,6 +34,13 @@ def measure(command: list[Any], runs: int = 5, status: int = 0, **popen: Any) ->
             raise subprocess.CalledProcessError(process.returncode, command)
         costs.append(Cost(time.perf_counter() - start, usage.ru_maxrss / 1024))
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
+def hipcc(name: str, folder: Path, *options: str) -> Path:
+    """Builds programs/NAME.hip in `folder`."""
+    command = ["hipcc", "--offload-arch=gfx90a", "-O2", "-w", *options, PROGRAMS / f"{name}.hip", "-o", folder / name]
+    subprocess.run(command, check=True, env=os.environ | {"HIP_PLATFORM": "amd"})
+    return folder / name
 
 
 def show(task: str, ours: object, baseline: object = "", target: str = "", met: bool | None = None) -> None:

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.measure import show
+from benchmarks.measure import PROGRAMS, hipcc, show
 from gpudiag.runner.variables import recording_variables
 from gpudiag.virtual.gpu import VirtualGpu
 from gpudiag.virtual.runtime import runtime_environment
@@ -60,19 +60,10 @@ def main() -> None:
     rocm_6 = runtime_environment("6.3.3", os.environ)
     if shutil.which("hipcc"):
         with tempfile.TemporaryDirectory() as directory:
-            program = f"{directory}/launch_loop"
-            build = [
-                "hipcc",
-                "--offload-arch=gfx90a",
-                "-O2",
-                str(Path(__file__).with_name("launch_loop.hip")),
-                "-o",
-                program,
-            ]
-            subprocess.run(build, check=True, env=os.environ | {"HIP_PLATFORM": "amd"})
+            program = str(hipcc("launch_loop", Path(directory)))
             compare("C++, the system's ROCm", [program], dict(os.environ))
             compare("C++, ROCm 6.3.3", [program], rocm_6)
-    compare("Python, 20 frames, ROCm 6.3.3", [sys.executable, "-m", "benchmarks.launch_loop"], rocm_6)
+    compare("Python, 20 frames, ROCm 6.3.3", [sys.executable, str(PROGRAMS / "launch_loop.py")], rocm_6)
 
 
 if __name__ == "__main__":

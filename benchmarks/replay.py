@@ -3,44 +3,18 @@
 No other tool replays an AMD GPU's dispatch, so each row stands beside the run that it saves or adds to.
 """
 
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import GPUDIAG, measure, show
+from benchmarks.measure import ABORTED, GPUDIAG, hipcc, measure, show
 
-SOURCE = """
-#include <hip/hip_runtime.h>
-#include <cstdlib>
-
-__global__ void saxpy(float a, const float* x, float* y, int n) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) y[i] = a * x[i] + y[i];
-}
-
-// Arguments: elements allocated, elements used, and how many times.
-int main(int, char** arguments) {
-    int size = atoi(arguments[1]), n = atoi(arguments[2]);
-    for (int round = atoi(arguments[3]); round > 0; round--) {
-        float *x, *y;
-        if (hipMalloc(&x, size * sizeof *x) || hipMalloc(&y, size * sizeof *y)) return 1;
-        saxpy<<<(n + 255) / 256, 256>>>(2, x, y, n);
-        if (hipFree(x) || hipFree(y)) return 1;
-    }
-}
-"""
 MILLION = 1_000_000
-ABORTED = 134
 
 
 def main(folder: Path) -> None:
-    program = folder / "saxpy"
-    (folder / "saxpy.hip").write_text(SOURCE)
-    command = ["hipcc", "-g", "-O2", "--offload-arch=gfx90a", folder / "saxpy.hip", "-o", program]
-    subprocess.run(command, env={**os.environ, "HIP_PLATFORM": "amd"}, check=True)
+    program = hipcc("saxpy", folder, "-g")
 
     def run(*options: str, size: int, used: int = 0, rounds: int = 1, status: int = 0) -> object:
         shutil.rmtree(folder / ".gpudiag", ignore_errors=True)
