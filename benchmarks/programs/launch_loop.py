@@ -1,4 +1,4 @@
-"""launch_loop.hip from Python, twenty frames deep: python -m benchmarks.launch_loop COUNT."""
+"""launch_loop.hip from Python, twenty frames deep: python launch_loop.py COUNT."""
 
 import ctypes
 import sys
