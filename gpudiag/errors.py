@@ -18,3 +18,8 @@ class UsageError(GpudiagError):
 
 class CaptureError(GpudiagError):
     """A capture or bundle is missing, damaged, unsafe or from a newer release."""
+
+
+def shell_status(returncode: int) -> int:
+    """A child's exit status as a shell gives it: 128 + N after signal N."""
+    return 128 - returncode if returncode < 0 else returncode

@@ -31,4 +31,4 @@ class BisectOptions(Struct, kw_only=True, frozen=True):
     @property
     def virtual_settings(self) -> str | None:
         """Spelled one way, however they were given."""
-        return self.virtual and str(VirtualSettings.parse(self.virtual + ",memcheck=yes" * self.memcheck))
+        return self.virtual and str(VirtualSettings.parse(self.virtual, self.memcheck))

@@ -1,5 +1,6 @@
 """run.json: what was started, on what machine, and how it ended."""
 
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -38,3 +39,8 @@ class FormatOnly(Struct):
     """Read first, since a newer format may change the rest."""
 
     format: int
+
+
+def time_stamp() -> str:
+    """Now, as `Run.started` holds it."""
+    return datetime.now().astimezone().isoformat(timespec="seconds")

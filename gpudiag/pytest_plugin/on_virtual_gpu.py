@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudiag.errors import GpudiagError
+from gpudiag.errors import GpudiagError, shell_status
 from gpudiag.pytest_plugin.command import pytest_command
 
 _OUTER_VARIABLES = "GPUDIAG_PYTEST_OUTER"
@@ -32,7 +32,7 @@ def restart_if_needed(config: pytest.Config) -> None:
             status = _run(command, variables | {_OUTER_VARIABLES: json.dumps(outer)}, config.invocation_params.dir)
     except GpudiagError as error:
         raise pytest.UsageError(f"gpudiag: {error}") from None
-    sys.exit(status if status >= 0 else 128 - status)
+    sys.exit(shell_status(status))
 
 
 def outer_variables() -> dict[str, str | None]:

@@ -2,11 +2,10 @@
 
 import os
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
-from gpudiag.capture.directory import RUN_FILE, Capture
-from gpudiag.capture.run import Run
+from gpudiag.capture.directory import IGNORE_FILE, RUN_FILE, Capture
+from gpudiag.capture.run import Run, time_stamp
 from gpudiag.capture.store import create_capture
 from gpudiag.errors import CaptureError
 from gpudiag.runner.machine import describe_machine
@@ -16,8 +15,7 @@ from gpudiag.runner.variables import recording_variables
 
 def launcher_variables(output: Path | None = None) -> dict[str, str]:
     """Makes the capture, and gives the variables to set. Each host of a job may ask for the same directory."""
-    started = datetime.now().astimezone().isoformat(timespec="seconds")
-    run = Run(started=started, system=describe_machine(), controls=selectors_in(os.environ))
+    run = Run(started=time_stamp(), system=describe_machine(), controls=selectors_in(os.environ))
     try:
         directory = create_capture(run, output)
     except CaptureError:
@@ -33,5 +31,5 @@ def _is_shared(directory: Path) -> bool:
         if (directory / RUN_FILE).exists():
             return Capture(directory).run.outcome == "external" and os.access(directory, os.W_OK)
         names = [path.name for path in directory.iterdir()]
-        return bool(names) and all(name == ".gitignore" or name.startswith(f".{RUN_FILE}") for name in names)
+        return bool(names) and all(name == IGNORE_FILE or name.startswith(f".{RUN_FILE}") for name in names)
     return False

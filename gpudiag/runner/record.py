@@ -5,16 +5,15 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from gpudiag.capture.directory import IGNORE_FILE, OUTPUT_FILE, RUN_FILE, Capture
-from gpudiag.capture.run import Run
+from gpudiag.capture.run import Outcome, Run, time_stamp
 from gpudiag.capture.store import create_capture, save_run
-from gpudiag.errors import GpudiagError, UsageError
+from gpudiag.errors import GpudiagError, UsageError, shell_status
 from gpudiag.runner import machine
 from gpudiag.runner.launch import find_program, start
 from gpudiag.runner.output import Streams
@@ -62,9 +61,9 @@ def record(
     variables, settings = _requested_variables(options), _virtual_settings(options)
     program = find_program(command, variables, options.directory)
     run = _describe_run(command, options, variables, settings)
-    run.obstacles = machine.program_obstacles(program) + (
-        [] if settings else machine.device_obstacles() + cuda_obstacles(variables)
-    )
+    run.obstacles = machine.program_obstacles(program)
+    if not settings:
+        run.obstacles += machine.device_obstacles() + cuda_obstacles(variables)
     directory = create_capture(run, options.output)
     with ExitStack() as stack:
         variables |= recording_variables(directory, variables)
@@ -107,8 +106,13 @@ def record(
     capture = Capture(directory)
     capture.run = run
     note_private_variables(capture, variables)
-    status = TIMEOUT_STATUS if run.outcome == "timeout" else _shell_status(run.status)
-    return Recording(capture, status or GpudiagError.exit_status * streams.lost_stdout)
+    return Recording(capture, _exit_status(run.outcome, run.status, streams.lost_stdout))
+
+
+def _exit_status(outcome: Outcome, returncode: int, lost_stdout: bool) -> int:
+    if outcome == "timeout":
+        return TIMEOUT_STATUS
+    return shell_status(returncode) or (GpudiagError.exit_status if lost_stdout else 0)
 
 
 def _discard(directory: Path, requested: Path | None) -> None:
@@ -118,10 +122,6 @@ def _discard(directory: Path, requested: Path | None) -> None:
     if not requested:
         with suppress(OSError):
             directory.rmdir()
-
-
-def _shell_status(status: int) -> int:
-    return 128 - status if status < 0 else status
 
 
 def _requested_variables(options: RunOptions) -> dict[str, str]:
@@ -142,7 +142,7 @@ def _virtual_settings(options: RunOptions) -> "VirtualSettings | None":
         return None
     from gpudiag.virtual.settings import VirtualSettings
 
-    return VirtualSettings.parse(options.virtual + ",memcheck=yes" * options.memcheck)
+    return VirtualSettings.parse(options.virtual, options.memcheck)
 
 
 def _virtual_gpu(settings: "VirtualSettings", directory: Path) -> "VirtualGpu":
@@ -157,7 +157,7 @@ def _describe_run(
     return Run(
         command=[as_text(word) for word in command],
         directory=as_text(str((options.directory or Path()).absolute())),
-        started=datetime.now().astimezone().isoformat(timespec="seconds"),
+        started=time_stamp(),
         outcome="running",
         virtual=str(settings) if settings else None,
         timeout=options.timeout,

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from gpudiag.errors import GpudiagError
+from gpudiag.errors import GpudiagError, shell_status
 from gpudiag.virtual.gpu import VirtualGpu
 from gpudiag.virtual.runtime import runtime_environment
 from gpudiag.virtual.settings import VirtualSettings
@@ -24,7 +24,7 @@ def main(rocm: str | None, gpu: str, command: tuple[str, ...]) -> None:
             status = subprocess.call(command, env=virtual.environment(base, command))
     except (GpudiagError, OSError) as error:
         raise click.ClickException(str(error)) from None
-    sys.exit(status if status >= 0 else 128 - status)
+    sys.exit(shell_status(status))
 
 
 if __name__ == "__main__":

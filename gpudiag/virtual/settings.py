@@ -53,10 +53,12 @@ class VirtualSettings(msgspec.Struct, frozen=True):
         return self.execute and CHIPS[self.target].runs_kernels
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, memcheck: bool = False) -> Self:
         """From `gfx90a` or `gfx90a,gpus=2,read-index=lag`."""
         target, *options = (part.strip() for part in text.lower().split(","))
         fields: dict[str, object] = {"target": target}
+        if memcheck:
+            options.append("memcheck=yes")
         for option in filter(None, options):
             name, _, word = (part.strip() for part in option.partition("="))
             field, value = _parse_option(name, word)

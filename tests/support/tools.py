@@ -22,7 +22,7 @@ def environment_of(runtime):
 
 
 def hipcc_environment():
-    """Left to itself, hipcc takes nvcc where it finds one."""
+    """Left to itself, hipcc may take nvcc."""
     return os.environ | {"HIP_PLATFORM": "amd"}
 
 
