@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-WITHOUT_A_GPU = ["recording", "commands", "codeobject", "bisection", "bundle", "emulator", "replay", "explain", "lint", "tui"]
+WITHOUT_A_GPU = [
+    "recording",
+    "commands",
+    "codeobject",
+    "bisection",
+    "bundle",
+    "emulator",
+    "replay",
+    "explain",
+    "lint",
+    "tui",
+]
 
 failures = 0
 for name in sys.argv[1:] or WITHOUT_A_GPU:

@@ -20,7 +20,7 @@ _NO_LIMIT = 1 << 64
 
 
 def _dispatch(row: tuple[Any, ...]) -> Dispatch:
-    fields = [*row[:5], row[5:8], *row[8:13], row[13:16], *row[16:19]]
+    fields: list[Any] = [*row[:5], row[5:8], *row[8:13], row[13:16], *row[16:19]]
     return Dispatch(*fields)
 
 
