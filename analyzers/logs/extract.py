@@ -36,6 +36,9 @@ _SOURCE = re.compile(r"^(?:(\S{1,400}\.\w{1,4}):|(\d{1,7})(?:\s[^\n]*)?)$", re.M
 _GDB_FRAME = re.compile(
     r"AMDGPU (?:Wave|Lane)[^\n]*\n(?:0x[0-9a-f]+ in )?([^\n]{1,2000}?) \([^\n]{0,2000}?\)(?:\s+at (\S+:\d+))?$", re.M
 )
+# Only a kernel's frame has a launch's shape after its name.
+_CUDA_GDB_KERNEL = re.compile(r"(?:0x[0-9a-f]+ in |#\d+ +(?!0x)|lane \d+\]\n(?!0x|#))([^\n]{1,2000}?) ?<<<\(")
+_CUDA_GDB_SOURCE = re.compile(r"triggered\s*at\s*PC\s*0x[0-9a-f]+[^\n]{0,2000}?\(([^\s()]{1,400}:\d+)[) ]")
 _SANITIZER_FILE = re.compile(r"(\S{1,400}:\d+):(?!:)")
 _SANITIZER_SOURCE = re.compile(r"0x[0-9a-f]+\s+in\s+(\S{1,400}:\d+)")
 _SANITIZER_THREAD = re.compile(r"by\s*thread\s*(\([\d,\s]+\))\s*in\s*block\s*(\([\d,\s]+\))")
@@ -72,6 +75,8 @@ def site_in(reading: Reading) -> Site | None:
         if message.format.source == "rocgdb":
             frame = _GDB_FRAME.search(after[:6000])
             return Site(kernel=frame[1], source=frame[2] or "") if frame else None
+        if message.format.source == "cuda-gdb":
+            return _cuda_gdb_site(after[:6000])
         return _wave_site(message, unprefixed(around.before(1 << 14)), after)
     return None
 
@@ -110,6 +115,13 @@ def _wave_site(message: Message, before: str, after: str) -> Site:
         file, line = (next((mark[part] for mark in reversed(marks) if mark[part]), "") for part in (0, 1))
         site.source = f"{file}:{line}" if file and line else ""
     return site
+
+
+def _cuda_gdb_site(after: str) -> Site:
+    """Frames after a prompt may be another thread's, or another run's."""
+    report = after.partition("(cuda-gdb)")[0]
+    kernel, source = _CUDA_GDB_KERNEL.search(report), _CUDA_GDB_SOURCE.search(report)
+    return Site(kernel=kernel[1].removeprefix("void ") if kernel else "", source=source[1] if source else "")
 
 
 def _sanitizer_site(message: Message) -> Site:

@@ -102,6 +102,17 @@ _EVERYDAY = {
     "system not yet initialized": 802,
     "unknown error": 999,
 }
+_XID = "NVRM: Xid (PCI:{_bracketed}):"
+# As NVIDIA's driver and cuda-gdb name them.
+_WARP_EXCEPTIONS = {
+    "Illegal Address": 700,
+    "Out<<-| >>of<<-| >>range Address": 700,
+    "Illegal Instruction": 715,
+    "Misaligned Address": 716,
+    "Invalid Address Space": 717,
+    "Invalid PC": 718,
+}
+_LESS_MEMORY = "Use smaller batches or inputs, and check what else holds the GPU's memory."
 
 # fmt: off
 FORMATS = (
@@ -165,8 +176,16 @@ FORMATS = (
     Format("dmesg", "hang", "GPU reset begin!", says="The driver reset the GPU.", advice=_RESET),
     Format("dmesg", "crash", "segfault at {_word} ip <<…error {_number} in {library}|>>",
            before=r"(?:\[(?P<pid>\d{1,9})\]:\s*)?", code=11),
-    Format("dmesg", "fault", "NVRM: Xid (PCI:…): 31,<<…faulted @ {word}|>>", api="cuda", code=700),
-    Format("dmesg", "queue", "NVRM: Xid (PCI:…): 13,", api="cuda", code=719),
+    Format("dmesg", "fault", f"{_XID} 31,<<…faulted @ {{word}}|>>"),
+    *(Format("dmesg", "queue", f"{_XID} 13,…Warp Exception on ({{_bracketed}}): {words}", api="cuda", code=code)
+      for words, code in _WARP_EXCEPTIONS.items()),
+    Format("dmesg", "queue", f"{_XID} <<13|43>>,", api="cuda", code=719),
+    Format("dmesg", "fault", f"{_XID} <<48|94|95>>,", says="The GPU's memory had an uncorrectable error.",
+           advice="Reset the GPU and read `nvidia-smi -q -d ECC`: the program is probably not at fault."),
+    Format("dmesg", "hang", f"{_XID} <<109|119>>,", says="The GPU did not answer its driver in time.",
+           advice="Look the Xid up in NVIDIA's catalogue, and try another release of the driver."),
+    Format("dmesg", "caution", f"{_XID} {{number}},",
+           says="The driver reported Xid {number}, which gpudiag cannot judge: look it up in NVIDIA's catalogue."),
     Format("dmesg", "hang", "GPU has fallen off the bus", api="cuda", says="The GPU stopped answering on its bus.",
            advice="Check the GPU's power, cooling and seating: the program is probably not at fault."),
 
@@ -204,6 +223,12 @@ FORMATS = (
            says="A collective operation timed out, and the log does not say which rank held it up.",
            advice="Read the output of the ranks that did not report the timeout: one of them is stuck or dead."),
     Format("TensorFlow", "no-memory", "OOM when allocating tensor", code=2),
+    Format("CuPy", "no-memory", "OutOfMemoryError: Out of memory allocating", advice=_LESS_MEMORY,
+           says="CuPy could not allocate GPU memory."),
+    *(Format("Kokkos", "no-memory", f"{name} memory space failed to allocate<< {{wanted}}|>>", api=api, code=2)
+      for name, api in _VENDORS.items()),
+    Format("ONNX Runtime", "no-memory", "Failed to allocate memory for requested buffer of size {size}",
+           says="ONNX Runtime could not allocate {size} bytes, on the GPU or on the host.", advice=_LESS_MEMORY),
     Format("XLA", "no-memory", "RESOURCE_EXHAUSTED: <<Out of memory|Failed to allocate>><<…{wanted}|>>", code=2),
     Format("XLA", "fact", "Failed to launch <<ROCm|CUDA>> kernel: {kernel}"),
     Format("XLA", "status", "hipError_t({code})", api="hip", unless="Returned"),
@@ -219,6 +244,8 @@ FORMATS = (
     Format("CUDA", "assertion", "Assertion `{text}` failed", before=f"(?:{_PLACE})?{_THREAD}", api="cuda", code=710),
     Format("compute-sanitizer", "wave", "Invalid __{space} {access} of size {size}<< bytes|>> at "
            "<<{_hex} in |>>{kernel}", api="cuda", code=700),
+    *(Format("cuda-gdb", "wave", f"CUDA Exception: <<Warp|Lane|Device>> {words}", api="cuda", code=code)
+      for words, code in _WARP_EXCEPTIONS.items()),
 
     # Any program's own words for a status
     Format("HIP", "status", "hipError{status}", unless="Returned", prefix="hipError"),

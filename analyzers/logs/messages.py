@@ -72,7 +72,7 @@ _QUESTION = re.compile(
 )
 _CALL = re.compile(r"\b(?:hip|cuda|cu)(?!Error|Success|Blas)[A-Z]\w{2,60}|\bhsa_(?!status)[a-z_]{4,60}")
 _LAUNCH = re.compile(r"Launch(?!Host)\w*Kernel|to launch \w+ kernel")
-_VENDOR = re.compile(r"(hip(?-i:[A-Z_]|\b)|rocm|amdgpu)|cuda|nvidia|\bcu(?-i:[A-Z])", re.IGNORECASE)
+_VENDOR = re.compile(r"(hip(?-i:[A-Z_]|\b)|rocm|amdgpu)|cuda|nvidia|\bcu(?-i:[A-Z])|\.cuh?\b", re.IGNORECASE)
 _WARNING = re.compile(r"(?i:(?<!nccl )warn(ing)?\b|autotun)|: I (tensorflow|external|xla)/|\bI\d{4} ")
 # A status's name in source code, in a compiler's message, or as part of a test's name or of its expectation.
 _CODE_BEFORE = re.compile(

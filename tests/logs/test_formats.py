@@ -43,6 +43,13 @@ SANITIZER = """\
 =========     and is 5 bytes after the nearest allocation at 0x7f2a00000000 of size 1,024 bytes
 ========= Program hit cudaErrorLaunchFailure (error 719) due to "unspecified launch failure"
 """
+XID = "NVRM: Xid (PCI:0000:01:00): {}, pid=7, name=app, {}\n".format
+CUDA_GDB = """\
+CUDA Exception: Warp Misaligned Address
+The exception was triggered at PC 0x7000 (tile.cu:21)
+[Switching focus to CUDA kernel 0, grid 2, block (1,0,0), thread (3,0,0), device 0, sm 4, warp 1, lane 3]
+{}
+"""
 
 
 def case(text, kind, **fields):
@@ -153,6 +160,27 @@ def case(text, kind, **fields):
         case(
             "W tensorflow/a.cc:30] 'hipModuleLoadData(&m, d)' failed with 'hipErrorNoBinaryForGpu'", "no-code-for-gpu"
         ),
+        case(XID(109, "errorString CTX SWITCH TIMEOUT") + XID(31, "faulted @ 0x0_00001000."), "hang", lines=[1]),
+        case(
+            XID(13, "Graphics SM Warp Exception on (GPC 0, TPC 1, SM 0): Out Of Range Address"),
+            "memory-fault",
+            status_code=700,
+        ),
+        case(XID(13, "Graphics Exception: ESR 0x1=0x2"), "queue-error"),
+        case(XID(48, "An uncorrectable double bit error"), "memory-fault", address=None),
+        case(
+            CUDA_GDB.format("0x7010 in void tile<int>(int*)<<<(2,1,1),(64,1,1)>>> ()"),
+            "memory-fault",
+            kernel="tile<int>(int*)",
+            source="tile.cu:21",
+            confidence="proved",
+        ),
+        case(CUDA_GDB.format("tile<<<(2,1,1),(64,1,1)>>> (p=0x1) at tile.cu:22"), "memory-fault", kernel="tile"),
+        case(CUDA_GDB.format("0x7010 in helper (p=0x1) at tile.cu:22"), "memory-fault", kernel=None),
+        case("Kokkos ERROR: Cuda memory space failed to allocate 3.5 GiB", "out-of-memory", status_code=2),
+        case("cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 8,192 bytes", "out-of-memory"),
+        case("Failed to allocate memory for requested buffer of size 4096", "out-of-memory", confidence="unknown"),
+        case("invalid device function at a.cu:3", "no-code-for-gpu", status="cudaErrorInvalidDeviceFunction"),
         case("GPUassert: out of memory main.cu 12", "out-of-memory"),
         case("NCCL WARN Cuda failure 'invalid argument'", "api-error"),
         case("HIP error 700 at step.cpp:4", "memory-fault", status="hipErrorIllegalAddress"),
@@ -191,6 +219,10 @@ def test_message(text, expected):
 )
 def test_harmless(text):
     assert explain_text(text).kind == "none"
+
+
+def test_an_unknown_xid_is_pointed_out():
+    assert "Xid 63" in explain_text(XID(63, "Row Remapper")).notes[0]
 
 
 def test_every_format_can_be_found():
