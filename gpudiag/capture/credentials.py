@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from typing import Literal, NamedTuple
 
 SECRET, USER, HOST = "<secret>", "<user>", "<host>"
@@ -20,18 +19,26 @@ class Span(NamedTuple):
 _KEYWORDS = (
     "token", "secret[a-z]{0,12}", "pass(?:w(?:or)?d[a-z]{0,12}|phrase|code)?", "pwd", "key", "cred(?:entials?|s)?",
     "auth(?:orization)?", "cookies?", "session[_-]?id", "webhook", "sig(?<![a-z]sig)(?:nature)?", "pat(?<![a-z]pat)",
-    "dsn", "bearer",
+    "dsn", "bearer", "pw(?<![a-z]pw)",
 )  # fmt: skip
 _NAME_END = r"(?![a-z])[\w-]{0,40}+"
 _SECRET_NAME = re.compile(f"(?:{'|'.join(_KEYWORDS)})(?![a-z])", re.IGNORECASE)
-_SCHEME = r"(?:(?:bearer|basic|token) +)?"
-_VALUE = r"""(?:"([^"\n\0%][^"\n\0]{2,4000})"|'([^'\n\0%][^'\n\0]{2,4000})'|(?![=:%<{(])([^\0- "',;&\x7f]{4,}))"""
+_SURELY_SECRET = re.compile(r"(?:passw(?:or)?d|passphrase|secret|api[_-]?key)$", re.IGNORECASE)
+_SCHEME = r"(?:(?:bearer|basic|token|apikey) +)?"
+_ASSIGNED = r"""\\?["']?[ \t]{0,40}+(?:=>|:=|[=:])[ \t]{0,40}+"""
+_LIST = r"""\[ ?\\?["']([^]\n\0]{3,4000})["'] ?\]"""
+_VALUE = (
+    r"""(?:\\"(?!%)([^"\n\0]{3,4000}?)\\"|"(?!%)((?:[^"\\\n\0]|\\.){3,4000}+)"|\\?'(?!%)([^'\n\0]{3,4000})'"""
+    rf"""|{_LIST}|(?![=:%<{{(])([^\0- "',;&\x7f]{{4,}}))"""
+)
 _IN_LOWER_CASE = [
     re.compile(expression.encode())
     for expression in (
-        *(rf"""{word}{_NAME_END}\\?["']? ?[=:] ?\\?{_SCHEME}{_VALUE}""" for word in _KEYWORDS),
+        *(rf"{word}{_NAME_END}(?:{_ASSIGNED}{_SCHEME}{_VALUE}|>([^<\n\0]{{3,400}})</)" for word in _KEYWORDS),
+        *(rf"{plural}{_ASSIGNED}{_LIST}" for plural in ("tokens", "keys")),
         r"bearer +([\w.~+/=-]{8,})",
         r"://([!-.0-~]{1,600})@",
+        r"://([\w.%+-]{0,100}+:(?!\d+[/ ])[!-~]{1,200}?(?: [!-~]{1,40}?){0,3}?)@",  # a password that was not escaped
         r"hooks\.slack\.com/([!-~]+)",
         r"/api/webhooks/([!-~]+)",
     )
@@ -65,8 +72,13 @@ _MIXED = re.compile(rb"[A-Za-z0-9+]{16,}")
 _CLASSES = bytes(49 if 48 <= byte < 58 else 65 if 65 <= byte < 91 else 97 for byte in range(256))
 _BASE64_KEY = re.compile(rb"(?<![\w+/.-])[A-Za-z0-9+][A-Za-z0-9+/]{39,}+={0,2}(?![\w.-])")
 _HEX_KEY = re.compile(rb"(?<![a-z0-9])(?:[0-9a-f]{32,}+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![a-z0-9])")
+_BEHIND_A_LOGIN = re.compile(rb"://[!-.0-~]{1,600}@([a-z0-9][\w.-]*)")
+_GROUPS = rb"[0-9a-f]{1,4}(?::[0-9a-f]{1,4})"
 _REMOTES = [
     (re.compile(rb"://(?:[!-.0-~]{1,600}@)?(?!localhost\b)([a-z0-9][\w.-]*)"), HOST),
+    (re.compile(rb"(?<![\w./@:-])([a-z_][\w.-]{0,40}:[!-.0-?A-~]{3,200})@[a-z0-9]"), SECRET),
+    (re.compile(rb"(?<![\w:.])(?=[a-f]{0,3}\d)(%s{7}|%s{0,5}::%s{0,5})(?![\w:])" % ((_GROUPS,) * 3)), HOST),
+    (re.compile(rb"(?<![^\0\s=:'\"])~([a-z_][\w.-]*)/"), USER),
     (re.compile(rb"(?<![\w./-])(?!127\.|0\.)((?:\d{1,3}\.){3}\d{1,3})(?![\w.-])"), HOST),
     (re.compile(rb"(?<![\w./@-])([a-z_][\w.-]{0,40})@[a-z0-9][\w.-]*(?=[:\s]|\Z)"), USER),
     (re.compile(rb"(?<![\w./@-])[a-z_][\w.-]{0,40}@([a-z0-9][\w.-]*)(?=[:\s]|\Z)"), HOST),
@@ -74,7 +86,9 @@ _REMOTES = [
 _HOST_OPTION = re.compile(
     r"(?:^|[_-])(?:host(?:s|name)?|nodelist|addr|endpoint|comm_id|server)$|^-(?-i:H|w)$", re.IGNORECASE
 )
-_USER_OPTION = re.compile(r"(?:^|[_-])(?:user(?:name)?|login|logname|account)$|^-u$", re.IGNORECASE)
+_USER_OPTION = re.compile(r"(?:^|[_.-])(?:user(?:name| id)?|login|logname|account)$|^-u$", re.IGNORECASE)
+# In JSON, YAML or a connection string.
+_FIELD = re.compile(r"""(?<![\w.-])((?i:user id)|[\w.-]{1,60}+)["']?(?: *= *|: +|:(?=["']))["']?([\w.@-]+)""")
 
 
 def credentials_in(data: bytes, lowered: bytes, place: Place) -> Iterator[Span]:
@@ -83,6 +97,7 @@ def credentials_in(data: bytes, lowered: bytes, place: Place) -> Iterator[Span]:
         yield from (Span(*found.span(found.lastindex or 0), SECRET) for found in pattern.finditer(lowered))
     for pattern in _ISSUED:
         yield from (Span(*found.span(), SECRET) for found in pattern.finditer(data))
+    yield from (Span(*found.span(1), HOST) for found in _BEHIND_A_LOGIN.finditer(lowered))
     for found in _MAIL.finditer(lowered):
         if mailbox := _MAILBOX.search(lowered, max(found.start() - 64, 0), found.start()):
             yield Span(mailbox.start(), found.end(), USER)
@@ -102,17 +117,26 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
+def is_surely_secret(option: str) -> bool:
+    """Whatever follows it is a credential, however short. `--pass 3` and `--key id` are not."""
+    return bool(_SURELY_SECRET.search(option))
+
+
 def named_in_command(words: list[str], depth: int = 0) -> Iterator[tuple[str, str]]:
     """Each value that its option shows to be a secret, a user or a host, with that label."""
-    for before, word in pairwise(["", *words]):
+    for program, before, word in zip(["", "", *words], ["", *words], words, strict=False):
         name, equals, value = word.partition("=")
         if equals and re.fullmatch(r"[\w.+-]+", name):
             yield from named_in_variables({name: value})
-        if re.fullmatch(r"-[\w.-]+", before) and not word.startswith("-"):
+        if re.fullmatch(r"-[\w.-]+", before) and not word.startswith("--" if is_surely_secret(before) else "-"):
             yield from named_in_variables({before: word})
+        if (line := re.fullmatch(r"([\w.-]+): +(.+)", word)) and is_secret_name(line[1]):  # a header, or YAML
+            yield line[2], SECRET
+        for field, said in _FIELD.findall(word):
+            yield from named_in_variables({} if is_secret_name(field) else {field: said})
         if before == "-p" or re.match(r"-p\w", word):  # a password, where it is no port, partition or plugin
             value = word if before == "-p" else word[2:]
-            if re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[^/\s]{7,}", value):
+            if "sshpass" in program + before or re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[^/\s]{7,}", value):
                 yield value, SECRET
         if " " in word and depth < 2:
             yield from named_in_command(words_of(word), depth + 1)
@@ -122,8 +146,9 @@ def named_in_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]
     for name, value in variables.items():
         if is_secret_name(name):
             yield value, SECRET
-        elif _HOST_OPTION.search(name) and "/" not in value:
-            yield from ((host, HOST) for host in re.findall(r"(?<![\w:.-])[A-Za-z][\w.-]*", value))
+        elif _HOST_OPTION.search(name) and "/" not in value and ": " not in value:
+            hosts = re.split(r";| \w+=", value)[0]  # the rest of a connection string is other fields
+            yield from ((host, HOST) for host in re.findall(r"(?<![\w:.-])[A-Za-z][\w.-]*", hosts))
         elif _USER_OPTION.search(name) and (name != "-u" or ":" in value):
             user, _, password = value.partition(":")
             yield from ((user, USER), (password, SECRET))

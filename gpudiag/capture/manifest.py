@@ -9,6 +9,7 @@ MANIFEST_FILE = "manifest.json"
 KEPT_VERDICT_FILE = "kept-verdict.json"
 # What redaction must know of the workload's environment. It never goes into a bundle.
 PRIVATE_FILE = "private.json"
+PRIVATE_PARAMETERS_FILE = "private-parameters.json"  # the same, of pytest's tests
 
 LARGEST_BUNDLE = 25_000_000  # what GitHub takes as an attachment
 MOST_FILES = 2000

@@ -19,7 +19,7 @@ from gpudiag.capture.credentials import HOST, SECRET, USER, Place, Span
 HOME, SCRIPT = "~", "<script>"
 Value = TypeVar("Value")
 
-_HOMES = [re.compile(rb"/%s/[^\0- /:;,=\"'`)\\\x7f]+" % place) for place in (b"home", b"users")]
+_HOMES = [re.compile(rb"/%s/[^\0- /:;,=\"'`)\\\x7f]+" % place) for place in (rb"home\d{0,2}", b"users")]
 # Names that are also everyday words of a path, a message or a program.
 _EVERYDAY = frozenset(
     """
@@ -80,6 +80,8 @@ class Redactor:
         """What is recognised here is then also found where nothing marks it, such as inside a binary."""
         for value, label in [*credentials.named_in_command(command), *credentials.named_in_variables(variables)]:
             self.learn(value, label)
+        for value, label in (pair for said in variables.values() for pair in credentials.named_in_command([said])):
+            self.learn(value, label)
         data = _encoded("\0".join([*command, *variables.values(), *paths]))
         for start, end, label in credentials.credentials_in(data, data.lower(), "text"):
             self.learn(_decoded(data[start:end]), label)
@@ -104,17 +106,24 @@ class Redactor:
 
     def word(self, word: str) -> str:
         """A whole argument or value, where even a short name is a name."""
-        name, equals, value = word.rpartition("=")
+        name, _, value = word.partition("=")
+        if value and credentials.is_surely_secret(name) and re.fullmatch(r"[\w.+-]+", name):
+            return f"{self.text(name)}={SECRET}"
+        name, equals, value = self.text(word).rpartition("=")
         parts = [self._known.get(_encoded(part).lower(), part) for part in re.split("([,:])", value)]
-        return self.text(word) if "".join(parts) == value else self.text(name + equals) + "".join(map(self.text, parts))
+        return name + equals + "".join(parts)
 
     def command(self, words: list[str]) -> list[str]:
         """A program that is given as an argument is source text."""
         python = any("python" in word.rpartition("/")[2] for word in words)
-        return [
-            SCRIPT if "\n" in word or (python and before == "-c") else self.word(word)
-            for before, word in pairwise(["", *words])
-        ]
+
+        def redacted(before: str, word: str) -> str:
+            if "\n" in word or (python and re.fullmatch(r"-[BEIOPSbdqsu]*c", before)):
+                return SCRIPT
+            follows_an_option = re.fullmatch(r"-[\w.-]+", before) and not word.startswith("--")
+            return SECRET if follows_an_option and credentials.is_surely_secret(before) else self.word(word)
+
+        return [redacted(*pair) for pair in pairwise(["", *words])]
 
     def variable(self, name: str, value: str) -> str:
         return SECRET if credentials.is_secret_name(name) else self.word(value)

@@ -103,7 +103,8 @@ def _keep_capture(ending: Ending, case: Case, command: list[str]) -> Path:
         whole = verdict and diagnose(Capture(directory))
         if verdict and whole and (whole.signature, whole.time) != (verdict.signature, verdict.time):
             write_whole(directory / KEPT_VERDICT_FILE, msgspec.json.encode(verdict))
-        test = "-".join(re.findall(r"\w+", case.name.rpartition(".py::")[2], re.ASCII))[:60]
+        # Without its parameters: a bundle takes this name, and nothing redacts that.
+        test = "-".join(re.findall(r"\w+", case.name.partition("[")[0].rpartition(".py::")[2], re.ASCII))[:60]
         stamp, _, unique = directory.name.rpartition("-")
         directory = directory.rename(directory.with_name(f"{stamp}-{test}-{unique[:4]}"))
     return directory

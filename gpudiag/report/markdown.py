@@ -16,7 +16,7 @@ from gpudiag.capture.process import Process
 from gpudiag.capture.run import Run
 from gpudiag.codeobject.names import short_name
 from gpudiag.report import sections
-from gpudiag.report.bisection import standing
+from gpudiag.report.bisection import add_bisection, standing
 from gpudiag.report.causes import causes_text
 from gpudiag.report.grouping import Cause, Failed, failures_in, group_failures
 from gpudiag.report.messages import runtime_messages
@@ -31,7 +31,9 @@ _GPU_LIBRARY = re.compile(
     r"(-[0-9a-f]{8})?\.so"
 )
 # gpudiag's own, and those that only say where things are.
-_PLUMBING = re.compile(r"GPUDIAG_(OUTPUT|VIRTUAL|PYTEST)|HSA_TOOLS_|LD_|TMPDIR|OMPI_|PMIX?_|SLURM_|PYTEST_|TEST_")
+_PLUMBING = re.compile(
+    r"GPUDIAG_(OUTPUT|VIRTUAL|PYTEST)|HSA_TOOLS_|CUDA_INJECTION|LD_|TMPDIR|OMPI_|PMIX?_|SLURM_|PYTEST_|TEST_"
+)
 _SERIALIZERS = ("AMD_SERIALIZE_KERNEL", "AMD_SERIALIZE_COPY", "HIP_LAUNCH_BLOCKING", "CUDA_LAUNCH_BLOCKING")
 _NOT_TRIED = "Not tried."
 
@@ -40,6 +42,7 @@ Row = tuple[str, str]
 
 def markdown_report(capture: Capture) -> str:
     verdict = diagnose(capture)
+    add_bisection(verdict, capture)
     return report_of(capture, verdict, failures_in(capture, verdict))
 
 

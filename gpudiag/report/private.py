@@ -10,9 +10,9 @@ from gpudiag.analyzers.placement import words_in
 from gpudiag.analyzers.verdict import Launch, PlacedArgument, Verdict
 from gpudiag.analyzers.wording import command_line
 from gpudiag.bisect.history import load_bisection
-from gpudiag.capture.credentials import HOST, words_of
+from gpudiag.capture.credentials import HOST, SECRET, words_of
 from gpudiag.capture.directory import Capture
-from gpudiag.capture.manifest import PRIVATE_FILE
+from gpudiag.capture.manifest import PRIVATE_FILE, PRIVATE_PARAMETERS_FILE
 from gpudiag.capture.redaction import Redactor
 from gpudiag.codeobject.arguments import Argument, decode_arguments, decode_by_signature
 
@@ -30,10 +30,13 @@ class Privacy:
         self._scrubbed: dict[bytes, bytes] = {}
         kernels = {symbol.name for process in capture.processes for symbol in process.kernels.values()}
         own = [name for launch in verdict.suspects for name in (launch.kernel, *_names(launch.arguments))]
-        self.redactor = redactor = Redactor([*kernels, *own])
+        targets = {gpu.target for process in capture.processes for gpu in process.gpus.values()}  # also host names
+        self.redactor = redactor = Redactor([*kernels, *own, *targets])
         redactor.learn_this_machine()
         redactor.learn_account(capture.directory.stat().st_uid)
         redactor.learn_environment(capture.read_json(PRIVATE_FILE, dict[str, str], {}))
+        for value in capture.read_json(PRIVATE_PARAMETERS_FILE, list[str], []):
+            redactor.learn(value, SECRET)
         redactor.learn_process(capture.run.command, {}, [capture.run.directory])
         for process in capture.processes:
             identity = process.identity

@@ -1,4 +1,5 @@
 import random
+import shlex
 import subprocess
 
 import pytest
@@ -76,6 +77,31 @@ def test_a_command_teaches_its_secrets_and_hosts():
     assert redactor.command(command)[2:] == ["<host>:4,<host>:4", "sh", "-c", "app --password '<secret>' -p<secret>"]
     assert redactor.blank(b"\0built on beta02\0") == b"\0built on xxxxxx\0"
     assert redactor.command(["python3", "-c", "print(1)"])[2] == "<script>"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "app --password qq --db-password=qq",
+        "app --password -qq77 --db-pw=qqqq",
+        r"""app '{"password":"a\"qq", "token":   "qqqq", "api_keys": ["qqq1", "qqq2"]}'""",
+        r"""app '{\"password\":\"qqq\"}'""",
+        """app '{"user": "qqann", "host":"qqbox"}' 'Server=qqdb;User Id=qqsa;Password=qqpw'""",
+        "app 'password:   qq and qq' -H 'Cookie: a=qq; b=qq' -H 'Authorization: ApiKey qqqq'",
+        """app '<password>qqq</password>' 'secret => "qqq"'""",
+        "app https://ann:qq/qq@example/x 'mysql://ann:qq qq@db/x' 'ann:qqq@tcp(db)/x'",
+        "sshpass -p qqletmein ssh 2001:db8::77",
+        "python3 -uc 'print(qq)' /home2/qq/x ~qq/x",
+    ],
+)
+def test_credentials_leave_a_command_however_they_are_spelled(line):
+    redactor = Redactor()
+    redactor.learn_process(command := shlex.split(line), {})
+    assert not [word for word in redactor.command(command) if "qq" in word or "77" in word]
+
+
+def test_the_host_behind_a_login_leaves_a_binary_too():
+    assert Redactor().blank(b"\0postgres://ann:pw@db7:5432/x\0") == b"\0postgres://xxxxxx@xxx:5432/x\0"
 
 
 def test_a_secret_is_found_wherever_it_lies_and_no_length_changes():
