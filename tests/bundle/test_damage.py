@@ -46,7 +46,19 @@ def test_parameters_that_fit_no_launch_are_damage(parameters):
         assert process.kernels
 
 
-def test_a_reused_address_is_looked_up_as_a_plain_search_would():
+def test_nested_allocations_are_looked_up_or_refused():
+    def nest(freed):
+        return Allocations(Allocation(n, 4096 + n, 2 * (20_000 - n), n + 1, freed) for n in range(20_000))
+
+    live = nest(0)
+    assert [live.holding(4096 + n, 15_000).number for n in range(0, 20_000, 20)][749:751] == [14_980, 14_999]
+    with pytest.raises(CaptureError, match="over 64 allocations nest"):
+        nest(1 << 40).holding(9000, 15_000)
+
+
+@pytest.mark.parametrize("crowd", [2, 64])
+def test_a_reused_address_is_looked_up_as_a_plain_search_would(monkeypatch, crowd):
+    monkeypatch.setattr("gpudiag.capture.allocations._CROWD", crowd)
     chance = random.Random(4)
     for _ in range(100):
         times, sizes = chance.sample(range(1, 500), 40), chance.sample(range(1, 60), 20)
