@@ -102,6 +102,16 @@ def test_the_last_packet_of_a_batch_gets_no_signal_unless_it_is_waited_for(host)
     assert "signalled" not in host(10, "batch", 5, GPUDIAG_SERIALIZE="#2").stdout
 
 
+def test_a_signal_whose_handle_carries_hints_still_tells_of_progress(host):
+    ran = host(10, "hinted-signal")
+    assert ran.process.finished() == {1: 2}
+
+
+def test_a_launch_beside_a_batch_of_copies_is_not_called_serialised(host):
+    ran = host(10, "batch-copy", GPUDIAG_SERIALIZE="*", GPUDIAG_WAIT_SECONDS=1)
+    assert ran.launches(DispatchFlag.SERIALIZED) == ["work#2"]
+
+
 def test_a_queue_that_another_tool_created_is_mentioned(host):
     assert ["does not follow" in text for text in host(10, "unseen-queue").notices] == [True]
 

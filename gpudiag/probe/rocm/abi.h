@@ -45,7 +45,12 @@ struct hardware_queue {
 /* What a signal's handle points to. */
 struct signal {
     int64_t kind, value;
-};
+} __attribute__((aligned(64)));
+
+/* A handle's low bits may carry hints for the hardware: six of them, or ten if the lowest is set. */
+static inline const struct signal *signal_at(handle signal) {
+    return (const struct signal *)(signal & ~(handle)(signal & 1 ? 0x3ff : 0x3f));
+}
 
 enum packet_type { PACKET_VENDOR, PACKET_INVALID, PACKET_DISPATCH, PACKET_BARRIER_AND };
 enum { VENDOR_BARRIER_VALUE = 2, VENDOR_EXTENDED_DISPATCH = 3, VENDOR_MARKER = 0xfe };
@@ -97,6 +102,14 @@ struct queue_descriptor {
     uint8_t unused[56];
 };
 enum { DESCRIPTOR_VERSION = 1, ENGINE_COMPUTE = 0 };
+
+/* hsa_amd_memory_copy_op_t */
+struct copy_operation {
+    uint16_t version, unused_1[3];
+    handle completion;
+    uint8_t unused_2[112];
+};
+enum { COPY_OPERATION_VERSION = 1 };
 
 enum system_event_type { SYSTEM_MEMORY_FAULT, SYSTEM_HARDWARE_EXCEPTION };
 struct system_event {
@@ -180,7 +193,8 @@ enum { CONSTANTS(ENUMERATOR) };
     X(amd, 57, amd_vmem_address_free) X(amd, 58, amd_vmem_handle_create) X(amd, 59, amd_vmem_handle_release)         \
     X(amd, 60, amd_vmem_map) X(amd, 61, amd_vmem_unmap) X(amd, 62, amd_vmem_set_access)                              \
     X(amd, 64, amd_vmem_export_shareable_handle) X(amd, 65, amd_vmem_import_shareable_handle)                        \
-    X(amd, 70, amd_vmem_address_reserve_align) X(amd, 79, amd_memory_async_batch_copy) X(amd, 87, amd_queue_create)
+    X(amd, 70, amd_vmem_address_reserve_align) X(amd, 74, amd_portable_export_dmabuf_v2)                             \
+    X(amd, 79, amd_memory_async_batch_copy) X(amd, 87, amd_queue_create) X(amd, 91, amd_interop_map_buffer_with_size)
 
 struct dim3 {
     uint32_t axes[3];
@@ -224,4 +238,4 @@ enum { EXTRA_BUFFER = 1, EXTRA_BUFFER_SIZE = 2 };
 enum { HIP_NO_DEVICE = 100 };
 
 _Static_assert(sizeof(struct packet) == 64 && sizeof(struct barrier) == 64, "layout");
-_Static_assert(sizeof(struct queue_descriptor) == 96, "layout");
+_Static_assert(sizeof(struct queue_descriptor) == 96 && sizeof(struct copy_operation) == 128, "layout");

@@ -7,6 +7,7 @@
 #include "agents.h"
 #include "calls.h"
 #include "code.h"
+#include "copies.h"
 #include "progress.h"
 #include "refusals.h"
 #include "rings.h"
@@ -37,6 +38,7 @@ EXPORT bool OnLoad(struct api_table *table, uint64_t version, uint64_t failed_co
     rings_attach();
     progress_attach();
     calls_attach();
+    copies_attach();
     return true;
 }
 
@@ -46,6 +48,7 @@ EXPORT void OnUnload(void) {
     attached = false;
     queues_forget_all(true);
     code_forget_all();
+    copies_forget_all();
 }
 
 void vendor_look(enum look look) {
@@ -70,5 +73,6 @@ void vendor_after_fork(void) {
     attached = false;
     queues_forget_all(false);
     code_forget_all();
+    copies_forget_all();
     refusals_after_fork();
 }

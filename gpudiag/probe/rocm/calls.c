@@ -38,6 +38,7 @@ static void locked_to_pool(const word *a) { add(ALLOCATION_PINNED, a[0], result(
 static void unlocking(const word *a) { release(ALLOCATION_PINNED, a[0]); }
 static void attached(const word *a) { add(ALLOCATION_IPC, result(a[4]), result(a[4]), a[1], -1); }
 static void imported(const word *a) { add(ALLOCATION_IPC, result(a[5]), result(a[5]), result(a[4]), -1); }
+static void imported_with_size(const word *a) { add(ALLOCATION_IPC, result(a[6]), result(a[6]), result(a[5]), -1); }
 static void detaching(const word *a) { release(ALLOCATION_IPC, a[0]); }
 static void handle_created(const word *a) { table_set(&physical_gpus, result(a[4]), gpu_of(a[0]) + 1); }
 static void handle_releasing(const word *a) { table_set(&physical_gpus, a[0], 0); }
@@ -76,6 +77,7 @@ static void destroying(const word *a) {
     X(amd_memory_lock_to_pool, "host_ptr size - num_agent:4 pool flags:4", NULL, locked_to_pool)                   \
     X(amd_memory_unlock, "host_ptr", unlocking, NULL)                                                              \
     X(amd_interop_map_buffer, "num_agents:4 - interop_handle:4 flags:4", NULL, imported)                           \
+    X(amd_interop_map_buffer_with_size, "num_agents:4 - interop_handle:4 flags:4", NULL, imported_with_size)       \
     X(amd_interop_unmap_buffer, "ptr", detaching, NULL)                                                            \
     X(amd_ipc_memory_create, "ptr len", NULL, NULL)                                                                \
     X(amd_ipc_memory_attach, "- len num_agents:4", NULL, attached)                                                 \
@@ -83,6 +85,7 @@ static void destroying(const word *a) {
     X(amd_ipc_signal_create, "signal", NULL, NULL)                                                                 \
     X(amd_ipc_signal_attach, "", NULL, NULL)                                                                       \
     X(amd_portable_export_dmabuf, "ptr size", NULL, NULL)                                                          \
+    X(amd_portable_export_dmabuf_v2, "ptr size - - flags", NULL, NULL)                                             \
     X(amd_svm_attributes_set, "ptr size - attribute_count", NULL, NULL)                                            \
     X(amd_svm_prefetch_async, "ptr size agent num_dep_signals:4", NULL, NULL)                                      \
     X(amd_vmem_address_reserve, "- size address flags", NULL, NULL)                                                \

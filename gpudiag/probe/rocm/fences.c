@@ -4,6 +4,7 @@
 
 #include "../event.h"
 #include "../writer.h"
+#include "copies.h"
 #include "progress.h"
 
 #define DEFAULT_WAIT_SECONDS 10
@@ -63,8 +64,6 @@ uint64_t pause_with_backoff(uint64_t nanoseconds) {
     return nanoseconds < LONGEST_PAUSE ? nanoseconds + nanoseconds / 2 : nanoseconds;
 }
 
-enum state { DRAINED, NOT_WORTH_WAITING, BUSY };
-
 static enum state state_of(struct queue *queue) {
     progress_look(queue);
     if (queue->entry->finished >= queue->entry->latest) return queue->overdue = false, DRAINED;
@@ -73,8 +72,8 @@ static enum state state_of(struct queue *queue) {
     return queue->overdue || unknowable || !queue->counter ? NOT_WORTH_WAITING : BUSY;
 }
 
-static enum state state_of_all(void) {
-    enum state worst = DRAINED;
+static enum state state_of_all(bool copies_too) {
+    enum state worst = copies_too ? copies_state() : DRAINED;
     for (struct queue *queue = queues; queue; queue = queue->next) {
         enum state state = state_of(queue);
         if (state > worst) worst = state;
@@ -82,17 +81,19 @@ static enum state state_of_all(void) {
     return worst;
 }
 
-/* A kernel may itself be waiting for something that the host has yet to do. So the wait has an end, and is not
- * repeated for that queue. */
-bool fence_drain(void) {
+/* A kernel or a copy may itself be waiting for something that the host has yet to do, or for the packet that we hold.
+ * So the wait has an end, and is not repeated for that queue or copy. */
+bool fence_drain(bool copies_too) {
     static double seconds;
     ONCE(seconds = setting("GPUDIAG_WAIT_SECONDS", DEFAULT_WAIT_SECONDS));
     uint64_t deadline = now() + seconds * SECOND, pause = 0;
     enum state state = BUSY;
-    while (!header->errors && (state = state_of_all()) == BUSY && now() < deadline) pause = pause_with_backoff(pause);
+    while (!header->errors && (state = state_of_all(copies_too)) == BUSY && now() < deadline)
+        pause = pause_with_backoff(pause);
     if (header->errors) return false;
     if (state != BUSY) return state == DRAINED;
     for (struct queue *queue = queues; queue; queue = queue->next) queue->overdue = state_of(queue) != DRAINED;
+    if (copies_too) copies_give_up();
     ONCE(notice("gave up waiting for the GPU after %g s (GPUDIAG_WAIT_SECONDS), at dispatch %" PRIu64
                 "; launches are not kept apart until that work ends", seconds, header->dispatches));
     return false;

@@ -2,6 +2,8 @@
 #pragma once
 #include "queues.h"
 
+enum state { DRAINED, NOT_WORTH_WAITING, BUSY };
+
 /* Rings the doorbell for the packets up to this one. */
 void slot_ring(struct queue *queue, uint64_t index);
 void slot_set_first_word(struct packet *slot, uint32_t first_word);
@@ -17,5 +19,5 @@ void fence_write(struct queue *queue, struct packet *slot);
 
 /* Returns the next pause to make, a longer one. Start from 0. */
 uint64_t pause_with_backoff(uint64_t nanoseconds);
-/* Waits for every kernel on every queue. False if some are still running, or the GPU has failed. */
-bool fence_drain(void);
+/* Waits for every kernel on every queue. False if some work is still running, or the GPU has failed. */
+bool fence_drain(bool copies_too);

@@ -4,6 +4,7 @@
 #include "../snapshots.h"
 #include "../writer.h"
 #include "agents.h"
+#include "copies.h"
 #include "fences.h"
 #include "packets.h"
 #include "progress.h"
@@ -43,7 +44,7 @@ static void stop_after(struct queue *queue, uint64_t number, const struct kernel
 
 static uint16_t prepare(const struct packet *packet, const struct kernel *kernel, unsigned controls) {
     uint16_t flags = controls & CONTROL_SKIP ? DISPATCH_SKIPPED : 0;
-    if (!(controls & CONTROLS_THAT_WAIT) || !fence_drain()) return flags;
+    if (!(controls & CONTROLS_THAT_WAIT) || !fence_drain(controls & CONTROLS_THAT_WAIT_AFTER)) return flags;
     if (controls & CONTROLS_THAT_WAIT_AFTER) flags |= DISPATCH_SERIALIZED;
     if (controls & CONTROL_SNAPSHOT && snapshot_take(header->dispatches + 1, packet_arguments(packet, kernel),
                                                      kernel->kernarg_size, packet->kernel_object, agents_copy))
@@ -88,7 +89,9 @@ static void let_through(struct queue *queue, const struct reservation *reservati
     slot_set_first_word(slot, first_word);
     if (!(controls & CONTROLS_THAT_WAIT_AFTER)) return;
     slot_ring(queue, submission.index);
-    if (!fence_drain() && !header->errors) dispatch_flag(number, DISPATCH_SERIALIZED, false);
+    copies_hold(submission.flags & DISPATCH_SERIALIZED);
+    if (!fence_drain(false) && !header->errors) dispatch_flag(number, DISPATCH_SERIALIZED, false);
+    copies_hold(false);
     if (controls & CONTROL_STOP_AFTER) stop_after(queue, number, kernel);
 }
 

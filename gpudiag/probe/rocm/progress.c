@@ -2,6 +2,7 @@
 
 #include "../allocations.h"
 #include "../vendor.h"
+#include "copies.h"
 
 #define FEW_MARKS 8
 #define EACH_MARK(queue, mark) \
@@ -48,6 +49,7 @@ static int64_t share_of(handle signal, int64_t value) {
 }
 
 void progress_expect(struct queue *queue, handle signal, uint64_t previous, bool of_dispatch, bool consumed) {
+    signal = (handle)signal_at(signal);
     uint64_t waiting = queue->marks_end - queue->marks_first;
     if (waiting < FEW_MARKS || waiting == MARKS) progress_look(queue);
     if (!of_dispatch && queue->entry->latest <= queue->entry->finished) return;
@@ -67,6 +69,8 @@ void progress_expect(struct queue *queue, handle signal, uint64_t previous, bool
 
 /* Reads no signal unless it must: they may be in device memory. */
 void progress_forget(handle signal) {
+    copies_forget(signal);
+    signal = (handle)signal_at(signal);
     struct mark *mark;
     for (struct queue *queue = queues; signal && queue; queue = queue->next) {
         EACH_MARK(queue, mark) {

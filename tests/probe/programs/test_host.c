@@ -16,6 +16,7 @@
 #define STORE(place, value) __atomic_store_n(&(place), (value), __ATOMIC_RELEASE)
 #define RING 64
 #define REFUSED_TAG 666
+#define HINTS 0x3ful /* the low bits of a signal's handle */
 enum { GPU = 0x10, POOL = 0x20, EXECUTABLE = 0x30, SYMBOL = 0x40, INVALID_ARGUMENT = 0x1001 };
 
 #define SLOT(table, slot, name) SLOT_##name = slot - 1,
@@ -44,7 +45,7 @@ static uint64_t add_index(struct hardware_queue *q, uint64_t n) {
 }
 static void store(struct signal *signal, int64_t value) { STORE(signal->value, value); }
 static status create_signal(int64_t value, int n, void *agents, int flags, void **signal) {
-    return *signal = calloc(1, 64), 0;
+    return *signal = memset(aligned_alloc(64, 64), 0, 64), 0;
 }
 static status create_handle(handle pool, size_t size, int type, int flags, handle *made) { return *made = 0x77, 0; }
 static status attach_ipc(void *key, size_t size, int n, void *agents, uint64_t *at) { return *at = 0x9000000, 0; }
@@ -112,7 +113,8 @@ static void *process_packets(void *unused) {
         else if (((struct barrier *)slot)->dependencies[0]) puts("dependency");
         STORE(slot->first_word, PACKET_INVALID);
         STORE(queue->read_index, queue->read_index + 1);
-        if (packet.completion) __atomic_fetch_sub(&((struct signal *)packet.completion)->value, 1, __ATOMIC_ACQ_REL);
+        struct signal *completion = (struct signal *)(packet.completion & ~HINTS);
+        if (completion) __atomic_fetch_sub(&completion->value, 1, __ATOMIC_ACQ_REL);
     }
     return unused;
 }
@@ -181,6 +183,7 @@ static void offer_tables(int version) {
     OFFER(amd_register_system_event_handler, register_handler), OFFER(amd_signal_create, create_signal);
     OFFER(amd_vmem_handle_create, create_handle), OFFER(amd_vmem_map, nothing), OFFER(amd_vmem_unmap, nothing);
     OFFER(amd_ipc_memory_attach, attach_ipc), OFFER(amd_ipc_memory_detach, nothing);
+    OFFER(amd_memory_async_batch_copy, nothing);
     *(void **)((char *)api.amd + 704) = create_described; /* past the end of ROCm 7's table */
 }
 
@@ -208,7 +211,7 @@ static void run(const char *scenario, int version) {
         ring(index);
     }
     if (!strcmp(scenario, "one-by-one")) { /* reserves all, but waits for each before it writes the next */
-        struct signal *done = calloc(count, sizeof *done);
+        struct signal *done = aligned_alloc(sizeof *done, count * sizeof *done);
         for (uint64_t start = reserve(count), i = 0; i < (uint64_t)count; await(&done[i++])) {
             done[i].value = 1;
             publish(start + i, write_dispatch(start + i, i + 1, &done[i]));
@@ -220,6 +223,18 @@ static void run(const char *scenario, int version) {
         shared.value = count;
         for (long i = 1; i <= count; i++) launch(i, &shared);
         await(&shared);
+    }
+    if (!strcmp(scenario, "hinted-signal")) { /* asks for timestamps */
+        static struct signal done[2] = {{1, 1}, {1, 1}};
+        for (int i = 0; i < 2; await(&done[i++])) launch(i + 1, (struct signal *)((handle)&done[i] | 0x10));
+        exit(0);
+    }
+    if (!strcmp(scenario, "batch-copy")) { /* the second copy lasts for one launch */
+        static struct signal done[2] = {{1, 0}, {1, 1}};
+        struct copy_operation both[] = {{1, .completion = (handle)&done[0]}, {1, .completion = (handle)&done[1]}};
+        CALL(amd_memory_async_batch_copy, both, 2, 0, NULL);
+        launch(1, NULL);
+        STORE(done[1].value, 0);
     }
     if (!strcmp(scenario, "threads")) {
         pthread_t threads[16];
