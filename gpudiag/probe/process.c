@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "ahead.h"
 #include "allocations.h"
 #include "crash.h"
 #include "dispatches.h"
@@ -50,6 +51,7 @@ static void *watch(void *unused) {
     while (watching) {
         vendor_look(LOOK_PERIODIC);
         STORE(header->look_time, now());
+        writer_look_ahead();
         probe_pause(LOOK_INTERVAL);
     }
     return unused;
@@ -124,6 +126,7 @@ static void after_fork(void) {
 static void in_forked_child(void) {
     probe_after_fork();
     writer_after_fork();
+    ahead_after_fork();
     modules_after_fork();
     stacks_after_fork();
     failures_after_fork();

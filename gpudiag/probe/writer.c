@@ -12,6 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "ahead.h"
+
 #define DEFAULT_MEGABYTES 256
 #define FEWEST_BLOCKS 16
 #define DISPATCH_RESERVE 3 /* blocks that ordinary kept records leave to dispatches and failures */
@@ -44,27 +46,47 @@ static void warn_once(const char *path) {
     file.warned = true;
 }
 
+/* One call costs less than a fault for each page, and tells of a file system that reserves nothing. */
+bool writer_populate(void *block) {
+    if (!madvise(block, BLOCK_SIZE, POPULATE_WRITE) || errno != EFAULT) return true;
+    munmap(block, BLOCK_SIZE);
+    return false;
+}
+
 /* Space is reserved before it is mapped: a store to a hole on a full disk would raise SIGBUS. */
-static void *map_block(uint32_t position, int open_flags) {
+static void *map_now(uint32_t position, int open_flags) {
     QUIETLY;
     int descriptor = open(file.path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | open_flags, 0600);
     if (descriptor < 0) return NULL;
     off_t offset = (off_t)position * BLOCK_SIZE;
     int error = 0;
-    if (position == file.blocks)
+    if (position == file.blocks) {
+        static char zeros[BLOCK_SIZE];
         while ((error = posix_fallocate(descriptor, offset, BLOCK_SIZE)) == EINTR) {}
+        /* Pages that are in the cache already cost half as much to map. */
+        if (!error && pwrite(descriptor, zeros, BLOCK_SIZE, offset) < 0 && errno == ENOSPC) error = ENOSPC;
+    }
     void *block = error ? MAP_FAILED : mmap(NULL, BLOCK_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, offset);
     if (block == MAP_FAILED && !error) error = errno;
     close(descriptor);
-    /* One call costs less than a fault for each page, and tells of a file system that reserves nothing. */
-    if (!error && madvise(block, BLOCK_SIZE, POPULATE_WRITE) && errno == EFAULT) {
-        munmap(block, BLOCK_SIZE);
-        error = ENOSPC;
-    }
+    if (!error && !writer_populate(block)) error = ENOSPC;
     errno = error;
-    if (error) return NULL;
-    file.blocks += position == file.blocks;
+    return error ? NULL : block;
+}
+
+static void *map_block(uint32_t position, int open_flags) {
+    void *block = ahead_take(position);
+    if (block || (block = map_now(position, open_flags))) file.blocks += position == file.blocks;
     return block;
+}
+
+void writer_look_ahead(void) {
+    uint32_t positions[MOST_AHEAD];
+    size_t wanted = writer_is_open() && !file.warned ? ahead_demand() : 0, count = 0;
+    for (uint32_t next = file.blocks; count < wanted && next < file.most_blocks; next++) positions[count++] = next;
+    for (uint64_t next = file.spent_first; count < wanted && next < file.spent_end; next++)
+        positions[count++] = file.spent[next % file.spent_capacity];
+    ahead_prepare(file.path, positions, count);
 }
 
 static bool create(const char *directory, uint64_t wall_time) {
@@ -109,7 +131,7 @@ static bool gives_way(enum block_kind kind) { return kind == BLOCK_DISPATCHES ||
 static void retire(enum block_kind kind) {
     if (!file.filling[kind].block) return;
     if (gives_way(kind)) file.spent[file.spent_end++ % file.spent_capacity] = file.filling[kind].position;
-    if (kind != BLOCK_ALLOCATIONS) munmap(file.filling[kind].block, BLOCK_SIZE);
+    if (kind != BLOCK_ALLOCATIONS) ahead_give_back(file.filling[kind].block);
     file.filling[kind].block = NULL;
 }
 

@@ -19,6 +19,10 @@ const char *writer_stem(void);
 struct block_header *writer_next_block(enum block_kind kind, bool urgent);
 /* The block that this kind is filling, or NULL. */
 struct block_header *writer_block(enum block_kind kind);
+/* For the watcher: gets the next blocks ready. Lets go of the lock meanwhile. */
+void writer_look_ahead(void);
+/* Needs no lock. Makes a mapped block ready for stores, or unmaps it if the disk has no room. */
+bool writer_populate(void *block);
 
 /* Supplies up to *size bytes from `offset` on, and may lower *size. NULL on failure. */
 typedef const void *writer_source(void *context, uint64_t offset, size_t *size);
