@@ -15,7 +15,10 @@ from gpudiag.text import counted
 
 def explain_not_recorded(capture: Capture) -> Verdict:
     run, obstacles = capture.run, capture.run.obstacles
-    if capture.processes:
+    if any(process.identity.vendor == "nvidia" for process in capture.processes):
+        reason = "CUDA was loaded but never started, or CUPTI is taken by a tool inside the command"
+        advice = "Check that the program reaches the GPU, and run it without a profiler, sanitizer or debugger."
+    elif capture.processes:
         reason = "a GPU runtime was loaded but never started, or did not load the probe"
         advice = "Check that the program reaches the GPU, and that it does not overwrite HSA_TOOLS_LIB."
     else:

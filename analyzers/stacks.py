@@ -15,7 +15,7 @@ _RUNTIME_LIBRARY = re.compile(
     r"/(lib(amdhip64|hsa-runtime64|hsakmt|cuda|cudart|cupti|c|stdc\+\+|gcc_s|pthread|ffi|python[\d.]*t?|gpudiag-\w+)"
     r"[.-][^/]*|python[\d.]*t?|ld-linux[^/]*)$"
 )
-_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib/python[\d.]+t?/|^<frozen ")
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib/python[\d.]+t?/|^<frozen |/torchinductor_[^/]*/")
 _SAMPLE = re.compile(r"/samples/(_?)[^/]*$")
 _GENERATED = re.compile(r"__device_stub__|^(cuda|hip)[A-Z]|^_start$|^(void )?std::(__invoke|_Function_handler)")
 _CUDA_RUNTIME = re.compile(r"^(libcudart_static_|(cudaError |__)?cuda[A-Z])")
@@ -44,7 +44,7 @@ def frames_of(stack: Stack, host: HostFiles | None) -> list[Frame]:
     inner = max((at + 1 for at, frame in enumerate(frames) if _is_cuda_glue(frame, frames[at - 1])), default=0)
     frames[:inner] = [replace(frame, own=False) for frame in frames[:inner]]
     return frames + [
-        Frame(function, f"{file}:{line}", own=_is_own_script(file)) for file, line, function in stack.python
+        Frame(function, f"{file}:{line}", own=_is_own_script(file, function)) for file, line, function in stack.python
     ]
 
 
@@ -69,7 +69,9 @@ def _is_runtime(path: str) -> bool:
     return bool(_RUNTIME_LIBRARY.search(path) or _INSTALLED.search(path))
 
 
-def _is_own_script(file: str) -> bool:
+def _is_own_script(file: str, function: str) -> bool:
+    if (file, function) == ("<string>", "launcher"):  # torch.compile makes one for each kernel
+        return False
     if sample := _SAMPLE.search(file):  # gpudiag's samples are installed, yet they are the program
         return not sample[1]
     return not _INSTALLED.search(file)

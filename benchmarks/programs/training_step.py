@@ -1,5 +1,7 @@
 """Times a training step, and a tiny launch, each time that a count of steps arrives on stdin."""
 
+import contextlib
+import os
 import statistics
 import sys
 import time
@@ -7,6 +9,7 @@ import time
 import torch
 
 WIDTH, BATCH, SEQUENCE, TINY_LAUNCHES = 1024, 32, 256, 50
+CORES = sorted(os.sched_getaffinity(0))[-3:]
 
 layer = torch.nn.TransformerEncoderLayer(WIDTH, 16, 4 * WIDTH, batch_first=True, device="cuda", dtype=torch.bfloat16)
 model = torch.nn.TransformerEncoder(layer, 6)
@@ -35,4 +38,8 @@ def seconds(work):
 
 for line in sys.stdin:
     steps, launches = (statistics.median(seconds(work) for _ in range(int(line))) for work in (step, tiny))
+    # Once it has started, every mode runs on the same cores, as those of a shared machine differ in speed.
+    for thread in os.listdir("/proc/self/task"):  # noqa: PTH208
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), CORES)
     print("TIMES", steps, launches / TINY_LAUNCHES, flush=True)

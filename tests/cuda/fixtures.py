@@ -22,9 +22,15 @@ NAMES = [
     *("several_streams", "busy_streams", "in_graph", "in_conditional_node", "hang", "driver_api"),
     *("graph_serialized", "streams_serialized", "racing_under_profiler"),
 ]
-# The cases whose failing kernel is one of ours, and small.
-WITH_CODE = {"torch_triton_out_of_bounds": "gather_rows", "one_stream": "_Z7scatterPfl", "driver_api": "store_at"}
-_PROGRAMS = rb"/[\w./-]*/tests/cuda/programs"
+# The kernel whose code a case keeps: one of ours. In the rest, the verdict must do without.
+WITH_CODE = {
+    **dict.fromkeys(["torch_triton_out_of_bounds", "torch_on_one_stream_of_several"], "gather_rows"),
+    **dict.fromkeys(["torch_in_graph", "racing_under_profiler"], "gather_rows"),
+    "torch_hang": "spin",
+    "one_stream": "_Z7scatterPfl",
+    "driver_api": "store_at",
+}
+_SOURCE_FOLDER = rb"/[\w./-]*/(tests/cuda/programs|include)\b"
 _PATH = re.compile(r"(?<![\w.:/])/[\w.+-]+/[\w./+-]+")
 
 
@@ -63,7 +69,7 @@ def files_of(capture, kernel):
     ):
         if path.suffix != ".fatptx":  # its paths are compressed
             # A binary keeps its offsets, as slashes take up the slack.
-            data = re.sub(_PROGRAMS, lambda found: b"app".rjust(len(found[0]), b"/"), path.read_bytes())
+            data = re.sub(_SOURCE_FOLDER, lambda found: b"app".rjust(len(found[0]), b"/"), path.read_bytes())
             yield str(path.relative_to(capture.directory)), data
 
 

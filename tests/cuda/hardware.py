@@ -125,8 +125,9 @@ def cases(plain, per_thread, foreign, repeats):
 
     blamed, proved = partial(case, blames), {"confidence": "proved"}
     simple = "oversized_block too_much_shared_memory out_of_memory one_stream failed_assertion never_waited"
-    simple += " several_streams busy_streams in_graph in_changed_graph in_updated_graph in_conditional_node overlapped overlapping"
-    in_torch = "triton_out_of_bounds indexing_assert on_one_stream_of_several in_graph hang counted"
+    simple += " several_streams busy_streams in_graph in_changed_graph in_updated_graph in_conditional_node"
+    simple += " overlapped overlapping"
+    in_torch = "triton_out_of_bounds indexing_assert on_one_stream_of_several in_graph hang counted compiled_assert"
     return {
         "torch_compiled": case(leaves_unchanged, [*TORCH, "compiled_model"]),
         "torch_graph_bisected": case(bisects_to, [*TORCH, "in_graph"], "gather_rows"),
@@ -157,12 +158,13 @@ def cases(plain, per_thread, foreign, repeats):
         "changed_graph_serialized": blamed([plain, "in_changed_graph"], "--serialize", "*scatter*", truth=proved),
         "streams_serialized": blamed([plain, "busy_streams"], "--serialize", "*scatter*", truth=proved),
         "skipped": case(passes_without, [plain, "one_stream"], "*scatter*"),
-        "skipped_refusal": case(passes_without, [plain, "oversized_block"], "*reduce_rows*"),
+        "skipped_refusal": case(passes_without, [plain, "too_much_shared_memory"], "*shift*"),
         "skipped_overlap": case(passes_without, [plain, "overlapping"], "#2"),
         "skipped_in_graph": case(passes_without, [plain, "in_graph"], "*scatter*"),
         "skipped_in_child_graph": case(passes_without, [plain, "in_changed_graph"], "*scatter*#3"),
         "stopped": case(stops_before_fault, [plain, "one_stream"], "#5"),
         "stopped_in_graph": case(stops_before_fault, [plain, "in_graph"], "#5"),
+        "cupti_taken": case(says_why_unrecorded, ["compute-sanitizer", plain, "clean"], "CUPTI is taken"),
         "without_cupti": case(says_why_unrecorded, [plain, "clean"], "CUPTI", GPUDIAG_CUPTI="/nowhere/libcupti.so"),
         **{f"repeat_one_stream_{seed}": blamed([plain, "one_stream", seed]) for seed in range(1, repeats + 1)},
         **{f"repeat_racing_{seed}": blamed([plain, "racing_streams", seed]) for seed in range(1, repeats + 1)},

@@ -182,6 +182,7 @@ static void after_success(const struct rule *rule, const struct call *call) {
     case OPEN_SHARED:
         if (!driver.cuMemGetAddressRange(&start, &size, *(uint64_t *)given[0])) add_allocation(rule, start, size);
         return;
+    case FIND_KERNEL: return function_note_name(*(handle *)given[0], given[2]);
     case END_CAPTURE: return streams_count_capture(-1);
     case LOAD_IMAGE:
     case LOAD_FILE: {

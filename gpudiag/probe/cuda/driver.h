@@ -16,7 +16,7 @@ void driver_record_gpus(void);
 int driver_current_gpu(void);
 
 /* Until the end of the scope, this thread's calls cannot spoil another stream's graph capture. */
-#define RELAXED __attribute__((cleanup(driver_restore_mode))) int capture_mode = driver_relax_mode()
+#define RELAXED __attribute__((cleanup(driver_restore_mode), unused)) int capture_mode = driver_relax_mode()
 int driver_relax_mode(void);
 void driver_restore_mode(int *mode);
 void driver_after_fork(void);

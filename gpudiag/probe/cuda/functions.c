@@ -11,10 +11,14 @@
 #define MOST_PARAMETERS 8192
 #define MOST_EXTRA_PAIRS 8
 
-static struct table functions;
+static struct table functions, named;
 static uint64_t generation = 1;
 
-void functions_forget(void) { __atomic_add_fetch(&generation, 1, __ATOMIC_ACQ_REL); }
+void functions_forget(void) {
+    LOCKED;
+    STORE(generation, generation + 1);
+    table_clear(&named);
+}
 
 static void describe(void *context) {
     const struct function *function = context;
@@ -104,6 +108,20 @@ const struct function *function_of(handle given, handle context, const char *sym
     return function;
 }
 
+void function_note_name(handle function, const char *name) {
+    LOCKED;
+    TABLE_SET(&named, hash_text(0, name), function);
+}
+
+const struct function *function_named(const char *name, handle context) {
+    handle function;
+    {
+        LOCKED;
+        function = name ? TABLE_GET(&named, hash_text(0, name)) : NULL;
+    }
+    return function_of(function, context, name);
+}
+
 static const void *packed_arguments(void **extra, size_t needed) {
     const void *buffer = NULL;
     const size_t *size = NULL;
@@ -148,4 +166,4 @@ struct dispatch_record function_record(const struct function *function, const st
     };
 }
 
-void functions_after_fork(void) { functions = (struct table){0}; }
+void functions_after_fork(void) { functions = named = (struct table){0}; }

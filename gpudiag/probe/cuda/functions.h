@@ -21,6 +21,10 @@ struct function {
 /* Without the lock, and before the launch: after a fault the driver answers nothing. Never NULL.
  * `symbol` is the name that CUPTI gave, or NULL. */
 const struct function *function_of(handle function, handle context, const char *symbol);
+/* Without the lock. CUDA 12's runtime refuses some launches before the driver sees a handle, and then only the name
+ * is known. So the handle that was last looked up by each name is remembered. */
+void function_note_name(handle function, const char *name);
+const struct function *function_named(const char *name, handle context);
 /* Without the lock: handles may be reused from here on. */
 void functions_forget(void);
 

@@ -177,8 +177,8 @@ void runtime_launch_called(const struct call *call, enum launch_style style) {
             style == LAUNCH_CONFIGURED ? configured->config->shared_bytes : plain->shared_bytes;
         launch->arguments = style == LAUNCH_CONFIGURED ? configured->arguments : plain->arguments;
         launch->extra = NULL;
-        launch->function = launch->missing_status == *call->returned ? launch->missing
-                                                                     : function_of(NULL, call->context, call->symbol);
+        launch->function =
+            launch->missing_status == *call->returned ? launch->missing : function_named(call->symbol, call->context);
         launch->missing_status = 0;
     }
     record_refusal(call, launch);

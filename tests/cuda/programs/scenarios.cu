@@ -89,7 +89,7 @@ static cudaGraphExec_t end_capture(cudaStream_t stream) {
 }
 
 static void clean() {
-    EXPECT("'kind': 'none', 'dispatches': 1214");
+    EXPECT("'kind': 'none', 'dispatches': 1216");
     for (int context = 0; context < 2; context++) {
         float *data = buffer(), *other;
         for (int i = 0; i < 600; i++) {
@@ -104,6 +104,7 @@ static void clean() {
         shift<<<1, COUNT, 0, stream>>>(data, 3);
         CHECK(cudaMemcpyAsync(other, data, COUNT * sizeof *data, cudaMemcpyDeviceToDevice, stream));
         shift<<<1, COUNT, 0, stream>>>(other, 5);
+        spin<<<1, 1, 0, new_stream()>>>(1); // a first launch on a new stream must not spoil the capture
         CHECK(cudaMemcpyAsync(data, other, COUNT * sizeof *data, cudaMemcpyDeviceToDevice, stream));
         cudaGraphExec_t graph = end_capture(stream);
         for (int i = 0; i < 3; i++) CHECK(cudaGraphLaunch(graph, stream));
@@ -300,7 +301,11 @@ static void in_conditional_node() {
     CHECK(cudaStreamEndCapture(stream, &source));
     CHECK(cudaGraphConditionalHandleCreate(&branch.conditional.handle, source, 1, cudaGraphCondAssignDefault));
     branch.conditional.size = 1;
+#if CUDART_VERSION < 13000
+    CHECK(cudaGraphAddNode(&node, source, nullptr, 0, &branch));
+#else
     CHECK(cudaGraphAddNode(&node, source, nullptr, nullptr, 0, &branch));
+#endif
     CHECK(cudaStreamBeginCaptureToGraph(stream, branch.conditional.phGraph_out[0], 0, 0, 0, cudaStreamCaptureModeGlobal));
     scatter<<<1, COUNT, 0, stream>>>(data, FAR);
     CHECK(cudaStreamEndCapture(stream, nullptr));

@@ -123,6 +123,12 @@ def compiled_model():
     print_result(output, model[0].weight.grad)
 
 
+def compiled_assert():
+    table, rows = torch.ones(10, 4, device="cuda"), torch.tensor([1, 99], device="cuda")
+    expect(kind="device-assert", confidence="proved", kernel="triton", pointer=hex(rows.data_ptr()))
+    torch.compile(lambda table, rows: table[rows].sin())(table, rows)
+
+
 def forked_loader():
     model, _ = small_model()
     loader = torch.utils.data.DataLoader(torch.randn(64, 256), batch_size=8, num_workers=2, pin_memory=True)
