@@ -1,11 +1,8 @@
 """The rules, and what one of them found."""
 
-import re
 from typing import Literal
 
 from msgspec import Struct
-
-from gpudiag.codeobject.code_object import CodeObject
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -26,7 +23,6 @@ RULES = {
     "half-via-float": "Compute in __half or _Float16, unless the extra precision is wanted.",
     "damaged-code": "Build the file again, and check any tool that patches it.",
 }
-_LIBRARY_HEADER = re.compile(r"/include/(hip|c\+\+|rocprim|hipcub|thrust)/|/lib/clang/|/hiprtc_runtime\.h")
 
 
 class Finding(Struct, kw_only=True):
@@ -46,11 +42,3 @@ class Hazard(Struct, frozen=True):
     message: str
     address: int | None = None
     wants_source: bool = True  # a large library's DWARF takes seconds to read
-
-
-def source_of(code: CodeObject, address: int) -> str | None:
-    """The innermost line that is not in a library's header: a shuffle's own line says nothing."""
-    if not code.debug_info:
-        return None
-    places = [*code.debug_info.inlined_at(address), *filter(None, [code.source_at(address)])]
-    return next((place for place in reversed(places) if not _LIBRARY_HEADER.search(place)), next(iter(places), None))

@@ -151,5 +151,5 @@ class CodeObject:
             return None
 
     def source_at(self, address: int) -> str | None:
-        """The `file:line` of an instruction, where the line table has one."""
-        return self.debug_info.source_at(address) if self.debug_info else None
+        """The `file:line` of an instruction, where the line table has one; for a library's inlined code, of its use."""
+        return self.debug_info.own_source_at(address) if self.debug_info else None

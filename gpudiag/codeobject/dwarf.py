@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import inspect
 import io
+import re
 import threading
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,9 @@ from gpudiag.codeobject.dwarf_walk import Walker
 
 _SECTIONS = ("info", "abbrev", "str", "str_offsets", "addr", "line", "line_str", "ranges", "rnglists", "loclists")
 _RELOCATION_SIZES = {3: 8, 6: 4}  # R_AMDGPU_ABS64, R_AMDGPU_ABS32
+_LIBRARY_HEADER = re.compile(
+    r"^/usr/include/|/include/(hip/|c\+\+/|crt/|rocprim/|hipcub/|thrust/|cuda_runtime)|/lib/clang/|/hiprtc_runtime\.h"
+)
 
 
 class DebugInfo:
@@ -45,6 +49,14 @@ class DebugInfo:
                     if source := unit.lines.source_at(address):
                         return source
         return None
+
+    def own_source_at(self, address: int) -> str | None:
+        """The innermost line that is not in a library's header: the line inside an inlined atomicAdd says nothing."""
+        source = self.source_at(address)
+        if source and not _LIBRARY_HEADER.search(source):
+            return source
+        callers = reversed(self.inlined_at(address))
+        return next((caller for caller in callers if not _LIBRARY_HEADER.search(caller)), source)
 
     def inlined_at(self, address: int) -> list[str]:
         """The `file:line` of each inlined call that an instruction lies in, outermost first."""

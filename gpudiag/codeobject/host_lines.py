@@ -1,18 +1,12 @@
 """Names and source lines for the frames of a host stack."""
 
 import os
-import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpudiag.codeobject.blob import ParseError, map_file
 from gpudiag.codeobject.elf import Elf
 from gpudiag.codeobject.names import demangle
 
-if TYPE_CHECKING:
-    from gpudiag.codeobject.dwarf import DebugInfo
-
-_SYSTEM_HEADER = re.compile(r"^/usr/include/|/include/(hip|c\+\+|crt)/|/include/cuda_runtime")
 _MOST_DWARF = 128 << 20  # it is copied into memory; a library with more gives function names only
 
 
@@ -29,17 +23,10 @@ def host_frames(path: str | os.PathLike[str], return_offsets: list[int]) -> list
                 from gpudiag.codeobject.dwarf import DebugInfo
 
                 debug_info = DebugInfo(file)
-                sources = {call: _own_source(debug_info, call) for call in calls}
+                sources = {call: debug_info.own_source_at(call) for call in calls}
     except (OSError, ValueError, ParseError):
         pass
     return [(demangle(names.get(call, "")), sources.get(call) or "") for call in calls]
-
-
-def _own_source(debug_info: "DebugInfo", call: int) -> str | None:
-    """Wrappers such as hipMalloc<T> are inlined from headers; the line of interest is the one that uses them."""
-    source = debug_info.source_at(call)
-    callers = reversed(debug_info.inlined_at(call)) if source and _SYSTEM_HEADER.search(source) else ()
-    return next((caller for caller in callers if not _SYSTEM_HEADER.search(caller)), source)
 
 
 def _dwarf_size(file: Elf) -> int:
