@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache, partial
+from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,8 @@ for _family in (scalar, control, integer, floating, packed, matrix, lanes, trans
 
 _LONGEST_INSTRUCTION = 8
 _CHUNK = 1024
+_LOOK_AHEAD = 48
+_BRANCHES = ("s_branch", "s_cbranch", "s_setpc", "s_swappc", "s_call", "s_endpgm", "s_trap", ".long")
 _SWAPS = {f"{family}_atomic_cmpswap{size}" for family in ("flat", "global") for size in ("", "_x2")}
 
 
@@ -74,6 +77,18 @@ class Program:
             step = Step(faster[0], step.following, faster[1]) if faster else step
         self.steps[pc] = step
         return step
+
+    def uses(self, memory: Memory, pc: int, registers: set[int]) -> bool:
+        """Whether the code from `pc` to the next branch surely needs the value of one of these scalar registers."""
+        for _, ins in islice(self._instructions(memory, pc), _LOOK_AHEAD):
+            if ins.name.startswith(_BRANCHES) or ins.name not in BUILDERS:
+                break
+            # Spills, and operations on a pair other than a double, also read registers that hold nothing.
+            exact = ins.name != "v_writelane_b32" and ("s[" not in ins.text or ins.name.endswith("_f64"))
+            if exact and registers.intersection(ins.reads):
+                return True
+            registers = registers.difference(ins.writes)
+        return False
 
     def _instructions(self, memory: Memory, pc: int) -> Iterator[tuple[int, Instruction]]:
         with suppress(Halt):

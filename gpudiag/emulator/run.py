@@ -95,6 +95,9 @@ class Run:
             step = self.steps[pc] = step._replace(run=self._tracker.watch(step.run, step.instruction))
         return step
 
+    def uses(self, pc: int, registers: range) -> bool:
+        return bool(registers) and self._program.uses(self.memory, pc, set(registers))
+
     def _run_a_batch(self, deadline: float) -> None:
         if not self._batches:
             self._start_batch()

@@ -45,6 +45,12 @@ def test_an_access_that_straddles_the_end(optimized):
     assert (stop.kind, stop.address, stop.write, stop.lane) == ("memory-fault", address_of(0) + 4, False, 1)
 
 
+def test_a_wide_scalar_load_may_pass_the_end_only_with_words_that_go_unused(optimized):
+    stop = outcome(optimized, "sum_of_four", 1, 1, np.zeros(1), np.zeros(3))
+    assert (stop.kind, stop.address, stop.size) == ("memory-fault", address_of(1), 32)
+    assert outcome(optimized, "sum_of_three", 1, 1, ints(1), ints(3)) is None
+
+
 @pytest.mark.parametrize("pointer", [0, -4096])
 def test_wild_pointers(code, pointer):
     stop = outcome(code, "scale", 64, 64, pointer, floats(64))

@@ -152,7 +152,7 @@ def _two_in_lds(size: int, stride: int, write: bool, ins: Instruction) -> Operat
 
 
 def _scalar_load(count: int, ins: Instruction) -> Operation:
-    """Only the first byte has to be in bounds: compilers widen these loads, past the end of the arguments too."""
+    """Compilers widen these loads, past the end of the arguments too, so words that go unused may be out of bounds."""
     base, offset = ins.scalar(ins.operands[1], U64), int(ins.modifier("offset", "0"), 0)
     immediate = ins.operands[2][0] in "-0123456789"
     register_offset = ins.scalar("0" if immediate else ins.operands[2])
@@ -165,7 +165,8 @@ def _scalar_load(count: int, ins: Instruction) -> Operation:
         return collapse((base(w) + offset & M64) + register_offset(w) & M64 - 3)
 
     def read(w: Waves, start: int, wave: int) -> tuple[int, ...]:
-        if data := w.batch.run.memory.read(start, layout.size):
+        data = w.batch.run.memory.read(start, layout.size)
+        if data and not w.batch.run.uses(w.pc, registers[(len(data) + 3) // 4 :]):
             return layout.unpack(data.ljust(layout.size, b"\0"))
         raise Halt(Stop(kind="memory-fault", address=start, size=layout.size), wave * LANES)
 

@@ -61,3 +61,11 @@ KERNEL unsupported_form() { asm volatile("buffer_load_dword v0, v0, s[0:3], 0 id
 KERNEL spin(volatile int* flag) {
   while (!*flag) {}
 }
+
+KERNEL sum_of_four(double* __restrict__ out, const double* __restrict__ in) { *out = in[0] + in[1] + in[2] + in[3]; }
+
+KERNEL sum_of_three(int* __restrict__ out, const int* __restrict__ in) {
+  typedef int Three __attribute__((ext_vector_type(3)));
+  Three all = *(const Three*)in;
+  *out = all.x + all.y + all.z;
+}
