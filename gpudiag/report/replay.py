@@ -1,6 +1,5 @@
 """Replays the failed dispatch of a capture, and says what that shows."""
 
-import shlex
 from typing import Any
 
 import msgspec
@@ -11,6 +10,7 @@ from gpudiag.analyzers.evidence import Evidence
 from gpudiag.analyzers.fault_address import PAGE_SIZE
 from gpudiag.analyzers.memory_fault import explain_fault
 from gpudiag.analyzers.verdict import Confidence, Verdict
+from gpudiag.analyzers.wording import command_line
 from gpudiag.capture.directory import Capture
 from gpudiag.capture.events import MemoryFault
 from gpudiag.capture.layout import DispatchFlag
@@ -31,6 +31,7 @@ _EXCEPTIONS = {
     "illegal-instruction": ("HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION", "met an illegal instruction"),
 }
 _STOP_A_LAUNCH = (limits.WORKGROUP_SIZE, limits.DIMENSIONS, limits.LDS, limits.REGISTERS)
+_TAKE_A_SNAPSHOT = "Take a snapshot, and replay that"
 _UNDECIDED = {"unknown-address": "An address", "unknown-branch": "A branch"}
 
 
@@ -55,6 +56,7 @@ def replay(
         return _never_ran(recorded)
     patience = patience or (PATIENCE_WITH_A_HANG if recorded.kind == "hang" else PATIENCE)
     verdicts = []
+    undecided: list[Dispatch] = []
     for suspect in _suspects(evidence.process, recorded, dispatch):
         if broken := [
             gauge.text for gauge in evidence.limits(suspect) if gauge.broken and gauge.name in _STOP_A_LAUNCH
@@ -63,12 +65,25 @@ def replay(
                 return _never_ran(recorded)
             raise GpudiagError(f"cannot replay dispatch {suspect.number}, which no GPU would start: {broken[0]}")
         verdicts.append(_Trial(capture, evidence, recorded, suspect).run(patience, progress))
+        undecided += [suspect] * (verdicts[-1].next_step == _TAKE_A_SNAPSHOT)
         if verdicts[-1].confidence == "proved":
             break
     best = min(verdicts, key=lambda verdict: (verdict.confidence != "proved", not verdict.failed, verdict.confidence))
+    if best.next_step == _TAKE_A_SNAPSHOT:
+        best.next_step = _snapshot_command(evidence, undecided)
     if len(verdicts) > 1:
         best.notes.append(f"{counted(len(verdicts), 'candidate')} were replayed, oldest first.")
     return best
+
+
+def _snapshot_command(evidence: Evidence, dispatches: list[Dispatch]) -> str:
+    """One run saves what all of them need, since any may be the one that fails."""
+    run = msgspec.structs.replace(evidence.run, command=evidence.run.command or evidence.process.identity.command)
+    terms = []
+    for kernel in dict.fromkeys(dispatch.kernel for dispatch in dispatches):
+        first, *later = (evidence.selector(dispatch) for dispatch in dispatches if dispatch.kernel == kernel)
+        terms.append(first + "".join(f"-{last.rpartition('#')[2]}" for last in later[-1:]))
+    return f"{_TAKE_A_SNAPSHOT}: {command_line(run, 'run', '--snapshot', ','.join(terms))}"
 
 
 def _process(capture: Capture, recorded: Verdict | None, pid: int | None) -> Process:
@@ -216,16 +231,11 @@ class _Trial:
         return self._about(kind="none", summary=summary, next_step=step)
 
     def _snapshot_step(self) -> str:
-        run, selector = self._evidence.run, self._evidence.selector(self._dispatch)
         if self._replay.snapshots:
             return "The snapshot lacks that buffer: take it again with a larger GPUDIAG_SNAPSHOT_MB."
-        if run.trimmed and self._dispatch.has(DispatchFlag.SNAPSHOT):
+        if self._evidence.run.trimmed and self._dispatch.has(DispatchFlag.SNAPSHOT):
             return "The bundle was packed without its snapshot: pack it again with `gpudiag bundle --with-buffers`."
-        options = [*(["--virtual", run.virtual] if run.virtual else []), "--snapshot", selector]
-        command = shlex.join(
-            ["gpudiag", "run", *options, "--", *(run.command or self._evidence.process.identity.command)]
-        )
-        return f"Take a snapshot, and replay that: {command}"
+        return _TAKE_A_SNAPSHOT
 
     def _at(self, pc: int) -> dict[str, Any]:
         instruction = max(pc - self._replay.load_base, 0)

@@ -263,6 +263,15 @@ EXPORT int ioctl(int fd, unsigned long request, ...) {
     return result;
 }
 
+// Memcheck turns ROCr's fragment allocator off, and ROCr then shares a buffer only if it is asked for whole pages.
+EXPORT int hsa_amd_ipc_memory_create(void *address, size_t size, void *handle) {
+    __typeof__(&hsa_amd_ipc_memory_create) next = NEXT(hsa_amd_ipc_memory_create);
+    Dl_info caller;
+    if (!next && dladdr(__builtin_return_address(0), &caller))  // ROCr came in with a library that dlopen kept local
+        next = dlsym(dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD), __func__);
+    return next(address, fenced ? (size + PAGE - 1) / PAGE * PAGE : size, handle);
+}
+
 // libdrm. A device handle is the address of a copy of its descriptor, and a buffer handle is its first page.
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -45,6 +45,14 @@ def test_the_printed_command_takes_the_snapshot_that_is_missing(scenarios, tmp_p
     assert replay(open_capture(tmp_path / "with.zip")).summary == verdict.summary
 
 
+def test_one_snapshot_serves_every_candidate_and_the_line_is_not_a_headers(scenarios, tmp_path):
+    undecided = replay(scenarios.record("tallies 1000000000", tmp_path / "first").capture)
+    gpudiag(*shlex.split(undecided.next_step.partition("gpudiag ")[2]), cwd=tmp_path, status=134)
+    verdict = replay(open_capture(next((tmp_path / ".gpudiag").glob("2*"))))
+    assert verdict.confidence == "proved"
+    assert verdict.source.endswith(source_line("tally's access"))
+
+
 def test_an_overrun_is_followed_to_the_page_that_faulted(scenarios, tmp_path):
     verdict = replay(scenarios.record("runs_away", tmp_path).capture)
     assert verdict.confidence == "proved"

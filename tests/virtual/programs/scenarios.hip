@@ -32,6 +32,10 @@ __global__ void gather(int* out, const int* in, const int* indices) {
     out[threadIdx.x] = in[indices[threadIdx.x]];  // gather's access
 }
 
+__global__ void tally(int* counts, const int* bins) {
+    atomicAdd(counts + bins[threadIdx.x], 1);  // tally's access
+}
+
 __global__ void store(int* out, long index) {
     out[index + threadIdx.x] = 1;  // store's access
 }
@@ -182,7 +186,7 @@ SCENARIO(shares_memory) {
         CHECK(hipIpcCloseMemHandle(shared));
         exit(0);
     }
-    int* data = zeros(1024);
+    int* data = zeros(1000);
     CHECK(hipIpcGetMemHandle(&handle, data));
     if (write(ends[1], &handle, sizeof handle) != sizeof handle) exit(1);
     wait(nullptr);
@@ -307,6 +311,13 @@ SCENARIO(gathers) {
     CHECK(hipMemcpy(indices + 37, &index, sizeof index, hipMemcpyHostToDevice));
     gather<<<1, 64>>>(out, in, indices);
     print_sum(out, 64);
+}
+
+SCENARIO(tallies) {
+    int *counts = zeros(64), *good = zeros(64), *bad = zeros(64), bin = number;
+    CHECK(hipMemcpy(bad + 5, &bin, sizeof bin, hipMemcpyHostToDevice));
+    for (int* bins : {good, good, bad, good}) tally<<<1, 64>>>(counts, bins);
+    print_sum(counts, 64);
 }
 
 SCENARIO(stops) {
