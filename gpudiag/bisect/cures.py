@@ -64,6 +64,8 @@ def launches_of(kernels: list[Term], open_ended: bool) -> list[Term]:
 def find_waits(case: Case) -> Finding:
     judge, control = case.judge, case.undisturbed
     kernels = list(filter(case.may_touch, case.subject.related(None)))
+    # A wait around a bystander can cure a race as well, so those that share a buffer across queues go first.
+    kernels.sort(key=lambda kernel: not case.subject.rivals(kernel.kernel))
     everything = control.serializing(case.everything())
     for risk in RISKS:
         if (outcome := judge.outcome(everything, risk)) != "good":

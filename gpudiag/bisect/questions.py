@@ -44,7 +44,7 @@ class Agenda(Struct, kw_only=True):
         search = _CONFIRMATION_RUNS + ceil(log2(kernels + 1))
         runs: dict[Question, int] = {
             "dispatch": 1 + case.may_skip if case.subject.suspects else 0,
-            "waits": 1 if case.shortest or case.subject.suspects else search,
+            "waits": 1 if case.shortest or (case.subject.suspects and "dispatch" in self.wanted) else search,
             "kernels": search,
             "others": 4,
             "settings": 2 + len(self.switches) + _CONFIRMATION_RUNS * bool(self.switches),

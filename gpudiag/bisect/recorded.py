@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache, cached_property
+from itertools import islice, product
 from typing import Any, overload
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpudiag.analyzers.evidence import Evidence
 from gpudiag.analyzers.placement import words_in
 from gpudiag.analyzers.suspects import MOST_CANDIDATES, is_fenced
 from gpudiag.analyzers.verdict import Launch, Verdict
+from gpudiag.analyzers.wording import is_runtimes_own
 from gpudiag.bisect.case import Subject, nearest_first
 from gpudiag.bisect.trial import WRONG_RESULT, Failure, Term
 from gpudiag.capture.directory import Capture
@@ -123,16 +125,33 @@ class Launches(Sequence[Term]):
         return [kernel.launches(1, counts[kernel]) for kernel in ranked]
 
     def rivals(self, kernel: Term) -> list[Term]:
+        return list(self._rivalries.get(kernel, ()))
+
+    @cached_property
+    def _rivalries(self) -> dict[Term, dict[Term, None]]:
+        """Among the launches that were in flight at the end, if any of those share a buffer across queues.
+
+        Otherwise among all but the runtime's own, since nearly every buffer was once filled on another queue.
+        """
         ids, _, queues = self._columns
-        sampled = [(self._kernels.get(int(ids[at])), queues[at], self._buffers(at)) for at in self._sample(ids, [])]
-        own = [(queue, buffers) for each, queue, buffers in sampled if each == kernel]
-        return list(
-            dict.fromkeys(
-                other
-                for other, queue, buffers in sampled
-                if other and any(queue != own_queue and buffers & own_buffers for own_queue, own_buffers in own)
-            )
-        )
+        dispatches, finished = self._process.dispatches, self._process.finished()
+        kernels = {at: kernel for at in self._sample(ids, []) if (kernel := self._kernels.get(int(ids[at])))}
+        in_flight = [at for at in kernels if dispatches[at].number > finished[int(queues[at])]]
+        programs = [at for at, kernel in kernels.items() if not is_runtimes_own(kernel.symbol)]
+
+        def among(positions: list[int]) -> dict[Term, dict[Term, None]]:
+            users: dict[Hashable, dict[tuple[Term, int], None]] = defaultdict(dict)
+            for at in positions:
+                for buffer in self._buffers(at):
+                    users[buffer][kernels[at], queues[at]] = None
+            found: dict[Term, dict[Term, None]] = defaultdict(dict)
+            for sharing in users.values():
+                for (kernel, queue), (other, other_queue) in product(sharing, islice(sharing, _SAMPLED_USERS)):
+                    if queue != other_queue:
+                        found[kernel][other] = None
+            return found
+
+        return among(in_flight) or among(programs)
 
     @cached_property
     def _kernels(self) -> dict[int, Term]:

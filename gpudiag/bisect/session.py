@@ -134,6 +134,7 @@ def _described(bisection: Bisection, options: BisectOptions) -> Bisection:
 def _record_failure(workload: Workload, ledger: Ledger) -> Capture:
     """Runs the command as it is until it fails. Only the last run's capture stays."""
     bisection, capture = ledger.bisection, None
+    ledger.tell("note", "Recording a failing run. A bisection often takes 5 to 30 times as long as that run.")
     for attempt in range(1, workload.options.attempts + 1):
         started = ledger.begin(Trial())
         if capture:
@@ -146,6 +147,9 @@ def _record_failure(workload: Workload, ledger: Ledger) -> Capture:
             return capture
         if attempt >= _MOST_UNREADABLE_RUNS and all(record.outcome == "inconclusive" for record in bisection.trials):
             break
+        if attempt == 1 and (left := workload.options.attempts - 1):
+            more = f"{counted(left, 'more run')} and {rough_time(ledger.seconds_for(left))}"
+            ledger.tell("note", f"No failure yet. Waiting for one takes at most {more}.")
     if bisection.trials[-1].outcome == "inconclusive":
         advice = "" if seen.problem else " To judge by its exit status, add --check 'exit $GPUDIAG_STATUS'."
         what = f"{seen.problem}." if seen.problem else f"It ended in {seen.failure}, with no error on the GPU."

@@ -63,15 +63,15 @@ def _report_one(capture: "Capture", form: str) -> "list[Failed]":
     from gpudiag.report.text import print_verdict
 
     verdict = diagnose(capture)
+    if capture.file("bisect.json"):
+        from gpudiag.report.bisection import add_bisection
+
+        add_bisection(verdict, capture)
     failures = failures_in(capture, verdict)
     if form == "markdown":
         from gpudiag.report.markdown import report_of
 
         click.echo(report_of(capture, verdict, failures), nl=False)
-    elif capture.file("bisect.json"):
-        from gpudiag.report.bisection import bisection_notes
-
-        verdict.notes += bisection_notes(capture)
     if form == "json":
         _print_json(verdict, failures)
     elif form == "text" and is_a_suite(failures):

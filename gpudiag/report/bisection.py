@@ -6,10 +6,12 @@ import shlex
 import click
 import msgspec
 
+from gpudiag.analyzers.verdict import Verdict
 from gpudiag.bisect.history import QUESTIONS, Bisection, Finding, State, TrialRecord, Variables, load_bisection
 from gpudiag.capture.directory import Capture
+from gpudiag.codeobject.names import short_name
 from gpudiag.errors import CaptureError
-from gpudiag.text import counted, printable, rough_time
+from gpudiag.text import counted, listed, printable, rough_time
 
 _INDENT = "  "
 _RESUME = "To go on, run the same command again"
@@ -20,23 +22,39 @@ _ENDINGS: dict[State, str] = {
     "out-of-time": f"It reached --max-time. {_RESUME}.",
     "needs-consent": f"It stopped rather than hang the GPU again. {_RESUME} with --yes.",
 }
+_ASKS_FOR_EVIDENCE = ("To prove it", "To find the dispatch")
 _OUTCOMES = {"good": "passes", "bad": "fails", "inconclusive": "inconclusive"}
 
 
-def bisection_summary(capture: Capture) -> str:
-    """What bisecting this capture established, in one line; empty if nothing."""
+def add_bisection(verdict: Verdict, capture: Capture) -> None:
+    """Notes what bisecting this capture established. A next step that only asks for more evidence gives way to it."""
     try:
         bisection = load_bisection(capture)
     except CaptureError:  # the verdict does not depend on it
-        return ""
+        return
     found = [finding for finding in bisection.findings if finding.culprits or finding.settings] if bisection else []
-    return printable(" ".join(f"{finding.answer.rstrip('.')} ({standing(finding)})." for finding in found))
+    if not bisection or not found:
+        return
+    answers = " ".join(f"{finding.answer.rstrip('.')} ({standing(finding)})." for finding in found)
+    verdict.notes.append(printable(f"Bisection: {answers}"))
+    if verdict.next_step.startswith(_ASKS_FOR_EVIDENCE) or not verdict.failed:
+        verdict.next_step = _next_step(bisection, found)
 
 
-def bisection_notes(capture: Capture) -> list[str]:
-    """For the capture's verdict."""
-    summary = bisection_summary(capture)
-    return [f"Bisection: {summary}"] if summary else []
+def _next_step(bisection: Bisection, found: list[Finding]) -> str:
+    if waits := [culprit.kernel for culprit in bisection.culprits if culprit.role == "needs-wait"]:
+        return printable(f"Look for a missing event or synchronisation around {_named(waits)}.")
+    if needed := [culprit.kernel for culprit in bisection.culprits if culprit.role == "needed"]:
+        return printable(f"Check what is written by {_named(needed)}.")
+    if found[0].proved and found[0].reproduce is not None:
+        return f"For a verdict on that launch, run: {_command(bisection, found[0].reproduce)}"
+    if bisection.culprits:
+        return printable(f"Look for the fault in {_named([bisection.culprits[0].kernel])}.")
+    return printable(bisection.settings[0].implies)
+
+
+def _named(kernels: list[str]) -> str:
+    return listed([short_name(kernel, 60) for kernel in dict.fromkeys(kernels)])
 
 
 def standing(finding: Finding) -> str:

@@ -46,7 +46,10 @@ class Recorded(Source):
         """A running workload gets a verdict only once the GPU has reported an error."""
         if not verdict and (not running or any(process.header.errors for process in capture.processes)):
             verdict = diagnose(capture)
-            verdict.notes += _bisected(capture)
+            if capture.file(HISTORY_FILE):
+                from gpudiag.report.bisection import add_bisection
+
+                add_bisection(verdict, capture)
         self.capture, self.verdict, self.running = capture, verdict, running
         self.ledger = Ledger(capture, verdict)
         self.path, self.home, self.failed = capture.path, self.ledger.home, bool(verdict and verdict.failed)
@@ -150,14 +153,6 @@ class Recorded(Source):
 
     def _name_width(self, width: int) -> int:
         return width - sum(map(len, self._cells(width, "", "", "", "", ""))) - _STATE_WIDTH
-
-
-def _bisected(capture: Capture) -> list[str]:
-    if not capture.file(HISTORY_FILE):
-        return []
-    from gpudiag.report.bisection import bisection_notes
-
-    return bisection_notes(capture)
 
 
 def _compact(sizes: Triple) -> str:

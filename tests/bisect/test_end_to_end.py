@@ -1,5 +1,6 @@
 """Each search, on AMD's real runtimes over the virtual GPU."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from gpudiag.capture.store import open_capture
-from gpudiag.report.bisection import bisection_summary
 from tests.support.running import gpudiag
 from tests.support.tools import needs
 
@@ -32,7 +31,9 @@ def test_a_launch_among_many_takes_three_runs(bisected, bugs):
     assert (result["named"], result["runs"], result["schema"]) == ([("fails", "follow#37")], 3, 1)
     assert Path("runs").stat().st_size == 3
     assert not Path("checkpoint").exists()
-    assert bisection_summary(open_capture(result["capture"])) == "Launch 37 of follow fails (proved)."
+    verdict = json.loads(gpudiag("report", "--json", result["capture"], status=0).stdout)["verdict"]
+    assert "Bisection: Launch 37 of follow fails (proved)." in verdict["notes"]
+    assert verdict["next_step"].startswith("For a verdict on that launch, run: GPUDIAG_")
 
 
 @slow
@@ -101,6 +102,13 @@ def test_a_missing_wait_between_streams_needs_no_consent(bisected):
     assert kernels(result) in ([("needs-wait", "make_offsets")], [("needs-wait", "permute")])
     assert "on another queue" in " ".join(result["findings"][0]["evidence"])
     assert not skipped_or_stopped(result)
+
+
+@slow
+def test_a_race_is_not_blamed_on_a_bystander(bisected, bugs):
+    result = bisected("--only", "waits", "--", bugs, "race")
+    assert kernels(result) in ([("needs-wait", "plan")], [("needs-wait", "follow")])
+    assert "missing event" in gpudiag("report", "--json", result["capture"], status=0).stdout
 
 
 @slow

@@ -84,6 +84,15 @@ int main(int, char** words) {
         for (int i = 1; i <= 3; i++) follow<<<1, 1>>>(data, i == 2 && *rank == '1' ? bad : good);
         hipDeviceSynchronize();
         while (*rank == '0' && access("checkpoint", F_OK)) usleep(10000);
+    } else if (scenario == "race") {  // a wait around either step cures it too
+        hipStream_t first, second;
+        hipStreamCreateWithFlags(&first, hipStreamNonBlocking);
+        hipStreamCreateWithFlags(&second, hipStreamNonBlocking);
+        int* other = zeroed<int>();
+        step<<<1, 64, 0, first>>>(other);
+        plan<<<1, 1, 0, first>>>(bad, 0);
+        step<<<1, 64, 0, second>>>(data);
+        follow<<<1, 1, 0, second>>>(data, bad);
     } else if (scenario == "hang") {
         step<<<1, 64>>>(data);
         spin<<<1, 1>>>(data);
