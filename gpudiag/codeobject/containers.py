@@ -59,7 +59,8 @@ def targets_in(path: str | os.PathLike[str]) -> list[str]:
 def targets_in_start(start: bytes) -> list[str]:
     """The targets that show in the first bytes of a code object or plain bundle."""
     if start.startswith(offload.BUNDLE):
-        ids = re.findall(rb"amdgcn-amd-amdhsa--?(gfx[0-9a-f]+(?:(?:-\d)?-generic)?(?::(?:sramecc|xnack)[+-])*)", start)
+        target = rb"gfx[0-9a-f]+(?:(?:-\d)?-generic|-strict)?(?::(?:sramecc|xnack)[+-])*"
+        ids = re.findall(rb"amdgcn-amd-amdhsa--?(%b)" % target, start)
         return sorted({target.decode() for target in ids})
     try:
         return [CodeObject(start).target]

@@ -1,6 +1,6 @@
 """AMD GPU architectures: their limits, which code runs on which, and how many waves fit.
 
-The figures are LLVM's (AMDGPUBaseInfo.cpp, GCNSubtarget.h and the AMDGPU guide). Tests compare them with llc.
+The figures are LLVM's (GCNFeatures.td, AMDGPUBaseInfo.cpp and the AMDGPU guide). Tests compare them with llc.
 """
 
 import re
@@ -54,7 +54,7 @@ _RDNA1 = Architecture(
     vgpr_granule=8,
     sgpr_file=None,
 )
-_RDNA2 = _like(_RDNA1, generic="gfx10-3-generic", features=(), max_waves=16, vgpr_granule=16)
+_RDNA2 = _like(_RDNA1, generic="gfx10-3-generic", features=(), max_waves=16, vgpr_granule=16, lds_granule=1024)
 _RDNA3 = _like(_RDNA2, generation=11, generic="gfx11-generic", max_wave_scratch=256 * (2**15 - 1))
 _RDNA3_LARGE = _like(_RDNA3, vgpr_file=1536, vgpr_granule=24)
 _RDNA4 = _like(_RDNA3_LARGE, generation=12, generic="gfx12-generic", max_wave_scratch=256 * (2**18 - 1))
@@ -64,6 +64,7 @@ _PROCESSORS: list[tuple[Architecture | None, dict[str, int]]] = [
     (None, {"gfx600": 0x20, "gfx601": 0x21, "gfx602": 0x3A, "gfx700": 0x22, "gfx701": 0x23, "gfx702": 0x24}),
     (None, {"gfx703": 0x25, "gfx704": 0x26, "gfx705": 0x3B, "gfx1250": 0x49, "gfx1251": 0x5A}),
     (None, {"gfx1170": 0x5D, "gfx1171": 0x5E, "gfx1172": 0x5C, "gfx12-5-generic": 0x5B, "gfx1310": 0x50}),
+    (None, {"gfx1154": 0x57, "gfx11-7-generic": 0x62, "gfx13-generic": 0x63, "gfx1250-strict": 0xEB}),
     (_GCN3, {"gfx802": 0x29, "gfx803": 0x2A, "gfx805": 0x3C}),
     (_like(_GCN3, features=("xnack",)), {"gfx801": 0x28, "gfx810": 0x2B}),
     (_GCN5, {"gfx900": 0x2C, "gfx902": 0x2D, "gfx904": 0x2E, "gfx909": 0x31, "gfx90c": 0x32, "gfx9-generic": 0x51}),
@@ -82,6 +83,8 @@ _PROCESSORS: list[tuple[Architecture | None, dict[str, int]]] = [
 ]
 ARCHITECTURES = {name: _like(design, name=name) for design, names in _PROCESSORS if design for name in names}
 MACHINES = {machine: name for _, names in _PROCESSORS for name, machine in names.items()}
+# For processors that are known by name only, by how the name starts.
+_GENERICS = {"gfx115": "gfx11-generic", "gfx117": "gfx11-7-generic", "gfx125": "gfx12-5-generic"}
 
 
 class Target(NamedTuple):
@@ -120,9 +123,10 @@ class Fit(NamedTuple):
 def runs_on(code_target: str, device_target: str) -> Fit:
     code, device = parse_target(code_target), parse_target(device_target)
     limits = architecture(device.processor)
+    generic = limits.generic if limits else _GENERICS.get(device.processor[:6])
     family = code.processor.removesuffix("-generic").replace("-", "")
-    may_cover = not limits and family != code.processor and device.processor.startswith(family)
-    if code.processor not in (device.processor, limits and limits.generic) and not may_cover:
+    may_cover = not (limits or generic) and code.processor.endswith("-generic") and device.processor.startswith(family)
+    if code.processor not in (device.processor, generic) and not may_cover:
         return Fit(f"the code is for {code.processor} and the GPU is {device.processor}")
     for feature, needed, present in (("sramecc", code.sramecc, device.sramecc), ("xnack", code.xnack, device.xnack)):
         if needed is not None and present is not None and needed != present:

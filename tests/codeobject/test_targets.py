@@ -64,6 +64,11 @@ def test_memory_limits_equal_llcs(name):
         ("gfx9-4-generic:xnack-", "gfx950:xnack-", ""),
         ("gfx9-generic", "gfx90a", "the code is for gfx9-generic and the GPU is gfx90a"),
         ("gfx11-generic", "gfx1151", ""),
+        ("gfx11-generic", "gfx1154", ""),
+        ("gfx11-generic", "gfx1170", "the code is for gfx11-generic and the GPU is gfx1170"),
+        ("gfx11-7-generic", "gfx1170", ""),
+        ("gfx12-generic", "gfx1250", "the code is for gfx12-generic and the GPU is gfx1250"),
+        ("gfx1250", "amdgcn-amd-amdhsa--gfx1250-strict", "the code is for gfx1250 and the GPU is gfx1250-strict"),
         ("gfx1030", "gfx1031", "the code is for gfx1030 and the GPU is gfx1031"),
         ("gfx1300", "gfx1300", ""),
     ],
@@ -84,5 +89,10 @@ def test_registers_and_lds_bound_a_launch():
     assert occupancy(architecture("gfx1100"), vgprs=8, lds_bytes=65537, workgroup_size=64) == (0, 16, "LDS")
 
 
+def test_lds_comes_in_whole_kilobytes_from_gfx1030():
+    launch = {"vgprs": 8, "lds_bytes": 2049, "workgroup_size": 32}
+    assert [occupancy(architecture(name), **launch).waves for name in ("gfx1010", "gfx1030")] == [13, 11]
+
+
 def test_generic_code_is_not_ruled_out_for_a_gpu_of_its_family_that_is_not_in_the_table():
-    assert runs_on("gfx12-5-generic", "gfx1250") and not runs_on("gfx11-generic", "gfx1250")
+    assert runs_on("gfx13-generic", "gfx1310") and not runs_on("gfx11-generic", "gfx1310")
