@@ -6,7 +6,7 @@ import numpy as np
 
 from gpudiag.analyzers.lint import encodings
 from gpudiag.analyzers.lint.findings import Hazard
-from gpudiag.analyzers.lint.stream import Indices, Operation, Stream
+from gpudiag.analyzers.lint.stream import Indices, Operation, Stream, distinct
 
 _COMPARE = "v_cmp_"
 _COMBINE = r"s_(mov|and|andn2|and_not1|or|xor|not)_b64"
@@ -26,11 +26,13 @@ def ballot_suspects(stream: Stream) -> Indices:
     count = 2 * (len(stream.starts) + _REACH)
     writes = np.sort(np.concatenate([[0], made * count + 2 * makers + 1, spoiled * count + 2 * spoilers]))
     reads = (read & ~1) * count + 2 * users
-    seen = writes[np.maximum(np.searchsorted(writes, reads) - 1, 0)]
+    sees = np.maximum(np.searchsorted(writes, reads) - 1, 0)
+    seen = writes[sees]
     of_mask, is_upper = (seen & 1 == 1) & (reads - seen <= 2 * _REACH), read & 1 == 1
-    suspects = stream.owners(users[of_mask & ~np.isin(seen, seen[of_mask & is_upper])])
+    is_read_whole = np.bincount(sees[of_mask & is_upper], minlength=len(writes)) > 0
+    suspects = stream.owners(users[of_mask & ~is_read_whole[sees]])
     lower, upper = (stream.owners(users[read == register]) for register in (encodings.EXEC, encodings.EXEC + 1))
-    return np.union1d(suspects, np.setdiff1d(lower, upper))
+    return distinct(np.concatenate([suspects, lower[~np.isin(lower, upper, kind="table")]]))
 
 
 def _scalars_read(stream: Stream) -> tuple[Indices, Indices]:

@@ -80,6 +80,7 @@ def _lint_binary(path: Path, target: str | None, linter: CodeLinter, on_progress
             linted.findings += linter.findings(code)
         except GpudiagError as error:
             linted.findings.append(_unreadable(error))
+        code.elf.blob.release()
         if on_progress:
             on_progress(done, total)
     return linted

@@ -7,10 +7,10 @@ from itertools import groupby
 import numpy as np
 
 from gpudiag.analyzers.lint import ballots, halves, shuffles
-from gpudiag.analyzers.lint.findings import Finding, Hazard, source_of
+from gpudiag.analyzers.lint.findings import Finding, Hazard
 from gpudiag.analyzers.lint.lanes import Shuffle, Shuffles, shuffles_in
 from gpudiag.analyzers.lint.resources import arguments_end, resource_hazards
-from gpudiag.analyzers.lint.stream import Decoder, Function, Stream
+from gpudiag.analyzers.lint.stream import Decoder, Function, Stream, distinct
 from gpudiag.analyzers.lint.twins import excuse_twins
 from gpudiag.codeobject.code_object import CodeObject, Kernel
 from gpudiag.codeobject.integrity import damage_in
@@ -31,6 +31,7 @@ class CodeLinter:
         self._decoder = cache(Decoder)
         self._examinable = _MOST_EXAMINED
         self._clean: set[tuple[str, int, int]] = set()
+        self._clean_ballots: set[object] = set()
 
     def findings(self, code: CodeObject, kernels: list[Kernel] | None = None) -> Iterator[Finding]:
         """For some of its kernels, or all of them; and for its device functions."""
@@ -64,13 +65,18 @@ class CodeLinter:
     def _hazards(self, code: CodeObject, stream: Stream) -> Iterator[tuple[Function, Hazard]]:
         found = [*self._undecodable(code, stream), *self._shuffles(stream)]
         if stream.lanes == 64:
-            suspects = [
-                index for index in ballots.ballot_suspects(stream).tolist() if _fills_64(stream.functions[index])
-            ]
-            found += [(index, ballots.ballot_hazard(list(stream.operations(index)))) for index in suspects]
+            found += self._ballots(stream)
         converting = np.flatnonzero(stream.counts(halves.WIDEN) * stream.counts(halves.NARROW)).tolist()
         found += [(index, halves.half_hazard(stream.operations(index))) for index in converting]
         return ((stream.functions[index], hazard) for index, hazard in found if hazard)
+
+    def _ballots(self, stream: Stream) -> Iterator[tuple[int, Hazard | None]]:
+        for index in ballots.ballot_suspects(stream).tolist():
+            # Most of a library's long kernels are copies: from other source files, or for a related GPU.
+            if _fills_64(stream.functions[index]) and (key := stream.fingerprint(index)) not in self._clean_ballots:
+                hazard = ballots.ballot_hazard(list(stream.operations(index)))
+                self._clean_ballots.update([] if hazard else [key])
+                yield index, hazard
 
     def _shuffles(self, stream: Stream) -> Iterator[tuple[int, Hazard | None]]:
         counts = stream.counts(shuffles.SHUFFLE) * (stream.counts(shuffles.BRIDGES) == 0)
@@ -86,7 +92,7 @@ class CodeLinter:
 
     def _undecodable(self, code: CodeObject, stream: Stream) -> Iterator[tuple[int, Hazard | None]]:
         """LLVM, reading from the kernel's entry, has the last word."""
-        suspects = np.unique(stream.owners(stream.undecodable(self._examinable))).tolist()
+        suspects = distinct(stream.owners(stream.undecodable(self._examinable))).tolist()
         if len(stream.starts) <= self._examinable:
             self._examinable -= len(stream.starts)
         for index in suspects:
@@ -104,7 +110,7 @@ def shuffles_of(stream: Stream, index: int, enough: Callable[[list[Shuffle]], bo
 def finding_of(hazard: Hazard, code: CodeObject, name: str, entry: int | None) -> Finding:
     # A function's first instructions often belong to no line.
     addresses = [hazard.address] if hazard.address else range(entry, entry + 64, 4) if entry else []
-    sources = (source_of(code, address) for address in addresses if hazard.wants_source)
+    sources = (code.source_at(address) for address in addresses if hazard.wants_source)
     return Finding(
         rule=hazard.rule,
         severity=hazard.severity,

@@ -1,5 +1,6 @@
 """A code object's instructions, as arrays for searching and as parsed text for the few functions that need it."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -72,7 +73,7 @@ class Stream:
         self._spans = np.searchsorted(self.starts, bounds)
         self.first_words = self.words[self.starts]
         opcodes = encodings.opcodes(self.first_words, generation)
-        self._opcodes = np.unique(opcodes)
+        self._opcodes = distinct(opcodes)
         self._kinds = np.searchsorted(self._opcodes, opcodes).astype(np.uint16 if len(self._opcodes) < 1 << 16 else int)
         examples = np.empty(len(self._opcodes), np.intp)
         examples[self._kinds] = np.arange(len(opcodes))
@@ -104,15 +105,26 @@ class Stream:
             for operation in decode(piece):
                 yield address, operation
 
-    def _pieces(self, starts: Indices) -> list[tuple[int, bytes]]:
+    def fingerprint(self, function: int) -> tuple[int, int, bytes]:
+        """The same for functions with the same instructions."""
+        start, end = self.functions[function].start - self._base, self.functions[function].end - self._base
+        return self.generation, self.lanes, hashlib.sha256(self._bytes[start:end]).digest()
+
+    def _pieces(self, starts: Indices) -> Iterator[tuple[int, bytes]]:
         code, base, ends = self._bytes, self._base, starts + self._lengths[starts]
-        return [(base + at, code[at:end]) for at, end in zip((4 * starts).tolist(), (4 * ends).tolist(), strict=True)]
+        return ((base + at, code[at:end]) for at, end in zip((4 * starts).tolist(), (4 * ends).tolist(), strict=True))
 
     def _name(self, opcode: int, example: int) -> str:
         if opcode not in self._decoder.names:
-            for operation in self._decoder.decode(self._pieces(self.starts[example : example + 1])[0][1])[:1]:
+            for operation in self._decoder.decode(next(self._pieces(self.starts[example : example + 1]))[1])[:1]:
                 self._decoder.names[opcode] = operation.name
         return self._decoder.names.get(opcode, "")
+
+
+def distinct(values: Indices) -> Indices:
+    """As `np.unique`, which is slower and imports all of `numpy.ma`."""
+    ordered = np.sort(values)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
 @cache
