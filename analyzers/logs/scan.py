@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import BinaryIO
 
-from ahocorasick_rs import BytesAhoCorasick
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 from msgspec import Struct
 
 from gpudiag.analyzers.logs import templates
@@ -94,7 +94,7 @@ class Scanner:
             self._history.append((block, self.launches))
             yield from self._scan(block)
             self.size += len(block)
-            self.lines += block.count(b"\n") + (not self._ahead and not block.rstrip(b"\0").endswith(b"\n"))
+            self.lines += _line_ends(block) + (not self._ahead and not block.rstrip(b"\0").endswith(b"\n"))
             if self._on_progress:
                 self._on_progress(self.size)
             block = self._ahead
@@ -109,7 +109,7 @@ class Scanner:
             tuple(templates.squeezed(form.unless.encode()) for form in _anchors()[anchor] if form.unless)
             for anchor in anchors
         ]
-        self._automaton = BytesAhoCorasick(anchors)
+        self._automaton = BytesAhoCorasick(anchors, implementation=Implementation.DFA)
 
     def _scan(self, block: bytes) -> Iterator[Sighting]:
         own = templates.squeezed(block)
@@ -162,6 +162,11 @@ class Scanner:
                 self._floods.remove(flood)
             squeezed = blanked
         return squeezed
+
+
+def _line_ends(block: bytes) -> int:
+    """`replace` searches with memchr, and so is twice as fast as `count`."""
+    return len(block) - len(block.replace(b"\n", b""))
 
 
 def _advance(data: bytes, offset: int, count: int) -> int:
