@@ -1,5 +1,7 @@
 """The command line. Each command is the `command` of one module here, imported only when it is called."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -64,6 +66,7 @@ def main() -> None:
       gpudiag demo                      see it work, with no GPU
       gpudiag run -- python train.py    record your own program
     """
+    atexit.register(gc.freeze)  # collecting every module's objects on the way out is a tenth of a short command
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed: the next file that we open would take its number
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115

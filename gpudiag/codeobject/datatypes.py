@@ -77,7 +77,7 @@ def parameter_spellings(mangled: str) -> tuple[str, ...] | None:
     import demangle  # LLVM's demangler, used for lists, gets some lambda parameters wrong
 
     try:
-        parameters = demangle.signature(mangled.partition(".")[0]).parameters
+        parameters = demangle.signature(mangled.partition(".")[0], language="itanium").parameters
     except (demangle.DemanglingError, RecursionError):
         return None
     return () if parameters == ("void",) else parameters
