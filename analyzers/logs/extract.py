@@ -1,12 +1,15 @@
 """The messages that say where in a kernel it failed: assertions, the debug agent's wave dumps, compute-sanitizer."""
 
+import io
 import re
+from functools import lru_cache
 
 from msgspec import Struct
 
 from gpudiag.analyzers.logs.cleaning import name_at, unprefixed, unwrapped
-from gpudiag.analyzers.logs.messages import Message
+from gpudiag.analyzers.logs.messages import Message, interpret
 from gpudiag.analyzers.logs.reading import Reading
+from gpudiag.analyzers.logs.scan import Scanner
 from gpudiag.analyzers.verdict import Verdict
 from gpudiag.codeobject.names import demangle, short_name
 
@@ -51,6 +54,14 @@ _SANITIZER_ADDRESS = re.compile(
 def device_assertion(text: str) -> Assertion | None:
     """The first assertion that a kernel failed, in HIP's words or CUDA's."""
     return next(map(assertion_of, Reading.of_text(text).with_role("assertion")), None)
+
+
+@lru_cache(maxsize=1)
+def device_assertions(text: str) -> tuple[Assertion, ...]:
+    """Each one once, however many work-items or processes failed it."""
+    sightings = Scanner(io.BytesIO(text.encode(errors="replace")))
+    messages = filter(None, (interpret(sighting) for sighting in sightings if sighting.format.role == "assertion"))
+    return tuple({(one.text, one.source, one.function): one for one in map(assertion_of, messages)}.values())
 
 
 def add_wave_dump(verdict: Verdict, text: str) -> None:

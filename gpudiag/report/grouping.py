@@ -45,10 +45,10 @@ def failures_in(capture: Capture, verdict: Verdict) -> list[Failed]:
     cases = finder.cases(failed)
     if finder.outputs and kept_cases(capture):  # each test's own output may tell more, such as its assertion
         return failures_in(capture, diagnose(capture))
-    for process, verdict in failed:
+    for process, own in failed:
         identity, case = process.identity, cases.get(process.name)
         unit = case or ((tuple(identity.command), identity.directory) if identity.rank is None else "ranks")
-        first.setdefault(unit, Failed(verdict, case, identity.command, capture.path))
+        first.setdefault(unit, Failed(own, case, identity.command, capture.path))
     if len(first) > 1:
         return list(first.values())
     # The whole capture's verdict also knows the output, and the echoes in other processes.

@@ -97,3 +97,40 @@ def test_a_name_in_a_skip_list_cannot_become_another_argument():
     assert skip_list(cases, "ctest") == "^(a\\|b)$\n"
     with pytest.raises(UsageError, match="--runner"):
         skip_list(cases)
+
+
+ASSERTING = """
+import sys
+from gpudiag.samples import _hip
+SOURCE = '''
+#define assert(holds) ((holds) ? (void)0 : __assert_fail(#holds, __FILE__, __LINE__, __PRETTY_FUNCTION__))
+__global__ void rows(int n) { assert(n > 1); }
+__global__ void columns(int n) { assert(n > 2); }
+__global__ void either(int n) { assert(n != 3); assert(n != 4); }
+__global__ void null(float* out) { *out = 1; }
+'''
+(kernel,) = _hip.build(SOURCE, sys.argv[1])
+_hip.launch(kernel, 1, 1, int(sys.argv[2]))
+_hip.synchronize()
+"""
+
+
+def test_processes_that_share_an_output_never_show_each_others_assertion(tmp_path):
+    (tmp_path / "app.py").write_text(ASSERTING)
+    runs = ("rows 0", "columns 0", "either 3", "either 4", "null 0")
+    script = "; ".join(f"{sys.executable} app.py {run}" for run in runs)
+    command = ["run", "-o", "capture", "--virtual", "gfx90a", "--", "sh", "-c", script]
+    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    gpudiag(*command, cwd=tmp_path, env=sample_environment(variables))
+    causes = json.loads(gpudiag("report", "capture", "--json", cwd=tmp_path, status=0).stdout)["causes"]
+    verdicts = {cause["kernel"].partition("(")[0]: cause["verdict"] for cause in causes}
+    assert verdicts["rows"]["summary"].endswith("n > 1")
+    assert verdicts["columns"]["summary"].endswith("n > 2")
+    assert "!=" not in verdicts["either"]["summary"]
+    assert "`n != 3` or `n != 4`" in " ".join(verdicts["either"]["evidence"])
+    assert verdicts["null"]["kind"] == "memory-fault"
+    assert "assertion" not in json.dumps(verdicts["null"]["evidence"])
+
+    one_test = {path.stem: {"name": "job", "runner": "ctest"} for path in tmp_path.glob("capture/*.rec")}
+    (tmp_path / "capture/tests.json").write_text(json.dumps(one_test))
+    assert causes_of("capture", cwd=tmp_path) == {("device-assert", "rows"): ["job"]}, "the first to fail"
