@@ -82,7 +82,9 @@ class Capture:
         return path if inside and os.path.isfile(path) else None  # noqa: PTH113 (Path.is_file raises on a long name)
 
     def files(self, pattern: str) -> list[Path]:
-        names = sorted(str(path.relative_to(self.directory)) for path in self.directory.glob(pattern))
+        """Not hidden ones: macOS leaves a `._NAME` beside each file that it copies."""
+        found = (path for path in self.directory.glob(pattern) if not path.name.startswith("."))
+        names = sorted(str(path.relative_to(self.directory)) for path in found)
         return [path for name in names if (path := self.file(name))]
 
     def read_json(self, name: str, model: type[Model], default: Model) -> Model:

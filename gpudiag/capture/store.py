@@ -15,6 +15,7 @@ from gpudiag.capture.directory import (
     readable_json,
     write_whole,
 )
+from gpudiag.capture.manifest import MANIFEST_FILE
 from gpudiag.capture.run import Run
 from gpudiag.errors import CaptureError
 
@@ -51,7 +52,10 @@ def open_capture(path: str | os.PathLike[str] | None = None) -> Capture:
     """Opens a capture directory or a bundle; by default, the latest capture in ./.gpudiag."""
     path = _latest() if path is None else Path(path)
     if path.is_dir():
-        return Capture(path)
+        # Unzipping may put a folder around it.
+        inside = [] if (path / RUN_FILE).exists() else list(itertools.islice(path.glob(f"*/{MANIFEST_FILE}"), 2))
+        is_wrapped = len(inside) == 1 and not any(path.glob(f"*{PROCESS_SUFFIX}"))
+        return Capture(inside[0].parent if is_wrapped else path)
     if not path.exists():
         raise CaptureError(f"{path} does not exist")
     from gpudiag.capture.unpack import open_bundle
@@ -68,6 +72,7 @@ def captures_under(path: Path) -> Iterator[Path]:
     seen = set()
     for folder, folders, files in os.walk(path, followlinks=True):
         folders.sort()
+        files = [name for name in files if not name.startswith("._")]  # macOS's litter
         if (real := os.path.realpath(folder)) in seen:
             folders.clear()
         elif RUN_FILE in files or any(name.endswith(PROCESS_SUFFIX) for name in files):

@@ -91,6 +91,7 @@ def _members(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]
     """By name. Whoever unpacks a bundle and packs it again puts a folder around it."""
     members: dict[str, zipfile.ZipInfo] = {}
     for member in archive.infolist():
+        member.filename = member.filename.replace("\\", "/")  # as PowerShell writes them
         if objection := _objection(member, members):
             raise CaptureError(f"{path} is refused: {member.orig_filename[:200]!r} {objection}")
         members[member.filename] = member
@@ -109,7 +110,7 @@ def _members(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]
 
 
 def _objection(member: zipfile.ZipInfo, earlier: dict[str, zipfile.ZipInfo]) -> str:
-    if not _SAFE_NAME.fullmatch(member.orig_filename):
+    if not _SAFE_NAME.fullmatch(member.orig_filename.replace("\\", "/")):
         return "leads out of the folder"
     if stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
         return "is a link or a device"

@@ -149,3 +149,19 @@ def test_damage_anywhere_in_the_zip_is_an_error_or_harmless(sample_capture, tmp_
         except CaptureError:
             refused += 1
     assert refused > 75
+
+
+def test_a_bundle_opens_after_a_trip_through_macos_or_windows(sample_capture, tmp_path):
+    capture = sample_capture("null_pointer")
+    write_bundle(capture, tmp_path / "b.zip")
+    with zipfile.ZipFile(tmp_path / "b.zip") as bundle, zipfile.ZipFile(tmp_path / "windows.zip", "w") as again:
+        bundle.extractall(tmp_path / "mac/crash")
+        for name in bundle.namelist():
+            again.writestr(f"crash/{name}".replace("/", "\\"), bundle.read(name))
+    (tmp_path / "mac/__MACOSX").mkdir()
+    for path in list(tmp_path.glob("mac/crash/*.*")):
+        for folder in ("crash", "__MACOSX"):
+            (tmp_path / "mac" / folder / f"._{path.name}").write_bytes(b"\0\5\x16\7")
+    for name in ("windows.zip", "mac", "mac/crash"):
+        assert diagnose(open_capture(tmp_path / name)).signature == diagnose(capture).signature
+    assert not gpudiag("report", tmp_path / "mac", status=0).stderr
