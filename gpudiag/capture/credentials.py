@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 SECRET, USER, HOST = "<secret>", "<user>", "<host>"
@@ -13,6 +14,21 @@ class Span(NamedTuple):
     start: int
     end: int
     label: str
+
+
+class _Search:
+    """Compiled only once data holds its opening bytes: compiling them all takes longer than most commands."""
+
+    def __init__(self, expression: bytes) -> None:
+        opening = re.match(rb"[\w:/@ -]+(?![?*{])", expression)
+        self._opening, self._expression = opening[0] if opening else b"", expression
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        return re.compile(self._expression)
+
+    def finditer(self, data: bytes) -> Iterable[re.Match[bytes]]:
+        return self._pattern.finditer(data) if self._opening in data else ()
 
 
 # What ends a credential's name or a word in it, in lower case. `--max-tokens` and `--tokenizer` are not among them.
@@ -32,7 +48,7 @@ _VALUE = (
     rf"""|{_LIST}|(?![=:%<{{(])([^\0- "',;&\x7f]{{4,}}))"""
 )
 _IN_LOWER_CASE = [
-    re.compile(expression.encode())
+    _Search(expression.encode())
     for expression in (
         *(rf"{word}{_NAME_END}(?:{_ASSIGNED}{_SCHEME}{_VALUE}|>([^<\n\0]{{3,400}})</)" for word in _KEYWORDS),
         *(rf"{plural}{_ASSIGNED}{_LIST}" for plural in ("tokens", "keys")),
@@ -43,9 +59,9 @@ _IN_LOWER_CASE = [
         r"/api/webhooks/([!-~]+)",
     )
 ]
-_FLAG = re.compile(rf"(?<![\w-])-[\w-]{{0,40}}?(?:{'|'.join(_KEYWORDS)}){_NAME_END} +(?!-){_VALUE}".encode())
+_FLAG = _Search(rf"(?<![\w-])-[\w-]{{0,40}}?(?:{'|'.join(_KEYWORDS)}){_NAME_END} +(?!-){_VALUE}".encode())
 _ISSUED = [
-    re.compile(rf"{prefix}(?<![A-Za-z0-9]{prefix}){rest}".encode())
+    _Search(rf"{prefix}(?<![A-Za-z0-9]{prefix}){rest}".encode())
     for prefix, rest in (
         ("gh", r"[pousr]_[A-Za-z0-9]{16,}"),
         ("github_pat_", r"\w{16,}"),
@@ -64,24 +80,24 @@ _ISSUED = [
         ("-----BEGIN ", r"[A-Z ]{0,30}PRIVATE KEY[^\0]{0,8000}?(?:-----END [A-Z ]{1,40}-----|(?=\0)|\Z)"),
     )
 ]
-_MAIL = re.compile(rb"@[a-z0-9][a-z0-9-]{2,60}(?:\.[a-z0-9-]{1,60}){0,6}\.(?:com|org|net|edu|gov|[a-z]{2})(?!\w)")
+_MAIL = _Search(rb"@[a-z0-9][a-z0-9-]{2,60}(?:\.[a-z0-9-]{1,60}){0,6}\.(?:com|org|net|edu|gov|[a-z]{2})(?!\w)")
 _MAILBOX = re.compile(rb"[\w.+-]{2,64}\Z")
-_LONG_WORD = re.compile(rb"(?<![\w+-])(?!.?_Z[A-Z0-9])([\w+-]{20,}+={0,2})")  # a mangled name is none
-_LONG_FOLDER = re.compile(rb"/(?<![\x80-\xff]/)([\w+-]{20,}+)")  # in MessagePack, a length of 47 is a slash too
+_LONG_WORD = _Search(rb"(?<![\w+-])(?!.?_Z[A-Z0-9])([\w+-]{20,}+={0,2})")  # a mangled name is none
+_LONG_FOLDER = _Search(rb"/(?<![\x80-\xff]/)([\w+-]{20,}+)")  # in MessagePack, a length of 47 is a slash too
 _MIXED = re.compile(rb"[A-Za-z0-9+]{16,}")
 _CLASSES = bytes(49 if 48 <= byte < 58 else 65 if 65 <= byte < 91 else 97 for byte in range(256))
-_BASE64_KEY = re.compile(rb"(?<![\w+/.-])[A-Za-z0-9+][A-Za-z0-9+/]{39,}+={0,2}(?![\w.-])")
-_HEX_KEY = re.compile(rb"(?<![a-z0-9])(?:[0-9a-f]{32,}+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![a-z0-9])")
-_BEHIND_A_LOGIN = re.compile(rb"://[!-.0-~]{1,600}@([a-z0-9][\w.-]*)")
+_BASE64_KEY = _Search(rb"(?<![\w+/.-])[A-Za-z0-9+][A-Za-z0-9+/]{39,}+={0,2}(?![\w.-])")
+_HEX_KEY = _Search(rb"(?<![a-z0-9])(?:[0-9a-f]{32,}+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![a-z0-9])")
+_BEHIND_A_LOGIN = _Search(rb"://[!-.0-~]{1,600}@([a-z0-9][\w.-]*)")
 _GROUPS = rb"[0-9a-f]{1,4}(?::[0-9a-f]{1,4})"
 _REMOTES = [
-    (re.compile(rb"://(?:[!-.0-~]{1,600}@)?(?!localhost\b)([a-z0-9][\w.-]*)"), HOST),
-    (re.compile(rb"(?<![\w./@:-])([a-z_][\w.-]{0,40}:[!-.0-?A-~]{3,200})@[a-z0-9]"), SECRET),
-    (re.compile(rb"(?<![\w:.])(?=[a-f]{0,3}\d)(%s{7}|%s{0,5}::%s{0,5})(?![\w:])" % ((_GROUPS,) * 3)), HOST),
-    (re.compile(rb"(?<![^\0\s=:'\"])~([a-z_][\w.-]*)/"), USER),
-    (re.compile(rb"(?<![\w./-])(?!127\.|0\.)((?:\d{1,3}\.){3}\d{1,3})(?![\w.-])"), HOST),
-    (re.compile(rb"(?<![\w./@-])([a-z_][\w.-]{0,40})@[a-z0-9][\w.-]*(?=[:\s]|\Z)"), USER),
-    (re.compile(rb"(?<![\w./@-])[a-z_][\w.-]{0,40}@([a-z0-9][\w.-]*)(?=[:\s]|\Z)"), HOST),
+    (_Search(rb"://(?:[!-.0-~]{1,600}@)?(?!localhost\b)([a-z0-9][\w.-]*)"), HOST),
+    (_Search(rb"(?<![\w./@:-])([a-z_][\w.-]{0,40}:[!-.0-?A-~]{3,200})@[a-z0-9]"), SECRET),
+    (_Search(rb"(?<![\w:.])(?=[a-f]{0,3}\d)(%s{7}|%s{0,5}::%s{0,5})(?![\w:])" % ((_GROUPS,) * 3)), HOST),
+    (_Search(rb"(?<![^\0\s=:'\"])~([a-z_][\w.-]*)/"), USER),
+    (_Search(rb"(?<![\w./-])(?!127\.|0\.)((?:\d{1,3}\.){3}\d{1,3})(?![\w.-])"), HOST),
+    (_Search(rb"(?<![\w./@-])([a-z_][\w.-]{0,40})@[a-z0-9][\w.-]*(?=[:\s]|\Z)"), USER),
+    (_Search(rb"(?<![\w./@-])[a-z_][\w.-]{0,40}@([a-z0-9][\w.-]*)(?=[:\s]|\Z)"), HOST),
 ]
 _HOST_OPTION = re.compile(
     r"(?:^|[_-])(?:host(?:s|name)?|nodelist|addr|endpoint|comm_id|server)$|^-(?-i:H|w)$", re.IGNORECASE
