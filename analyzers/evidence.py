@@ -86,12 +86,12 @@ class Evidence:
 
     def limits(self, dispatch: Dispatch) -> list[Gauge]:
         gpu = self.process.gpu_of(dispatch)
-        return launch_limits(_request(dispatch), gpu, self.kernel(dispatch.kernel), self.symbol(dispatch.kernel))
+        return launch_limits(request_of(dispatch), gpu, self.kernel(dispatch.kernel), self.symbol(dispatch.kernel))
 
     def launch(self, dispatch: Dispatch, at: Failure | None = None) -> Launch:
         kernarg = self.process.dispatches.kernarg(dispatch)
         launch = self._launch(
-            dispatch.kernel, _request(dispatch), self.process.gpu_of(dispatch), kernarg, dispatch.time
+            dispatch.kernel, request_of(dispatch), self.process.gpu_of(dispatch), kernarg, dispatch.time
         )
         launch.number, launch.queue, launch.stack_id = dispatch.number, dispatch.queue, dispatch.stack
         launch.state, launch.selector = self.state(dispatch, at), self.selector(dispatch)
@@ -194,5 +194,5 @@ def processor_of(gpu: Gpu) -> str:
     return target_of(gpu).partition(":")[0]
 
 
-def _request(dispatch: Dispatch) -> Request:
+def request_of(dispatch: Dispatch) -> Request:
     return Request(dispatch.workitems, dispatch.workgroup, dispatch.lds, dispatch.scratch)

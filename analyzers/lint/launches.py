@@ -5,20 +5,20 @@ from math import prod
 
 from msgspec import Struct
 
-from gpudiag.analyzers.evidence import Evidence
+from gpudiag.analyzers.evidence import Evidence, processor_of, request_of, target_of
 from gpudiag.analyzers.limits import Request, launch_limits, wavefront_size
 from gpudiag.analyzers.lint import shuffles
 from gpudiag.analyzers.lint.code import CodeLinter, shuffles_of
 from gpudiag.analyzers.lint.findings import Finding, Hazard, Severity
 from gpudiag.analyzers.lint.resources import arguments_end
 from gpudiag.analyzers.stacks import telling_frames
+from gpudiag.analyzers.wording import is_runtimes_own
 from gpudiag.capture.events import ArgumentBuffer, FailedCall, Gpu
 from gpudiag.capture.records import grid_in_workitems
 from gpudiag.codeobject.names import demangle
 from gpudiag.text import counted, shape
 
 _SHAPE_COLUMNS = ["kernel", "grid", "workgroup", "lds", "scratch"]
-_RUNTIMES_OWN = "__amd_rocclr_"
 
 
 class Use(Struct):
@@ -42,8 +42,7 @@ def uses_in(evidence: Evidence) -> list[Use]:
         for row, first, count in zip(*np.unique(rows, return_index=True, return_counts=True), strict=True):
             if (key := row.tobytes()) not in uses:
                 dispatch = process.dispatches[position + int(first)]
-                request = Request(dispatch.workitems, dispatch.workgroup, dispatch.lds, dispatch.scratch)
-                uses[key] = Use(dispatch.kernel, request, process.gpu_of(dispatch), dispatch.stack, 0)
+                uses[key] = Use(dispatch.kernel, request_of(dispatch), process.gpu_of(dispatch), dispatch.stack, 0)
             uses[key].count += int(count)
         position += len(records)
     refused = []
@@ -54,7 +53,7 @@ def uses_in(evidence: Evidence) -> list[Use]:
             grid = grid_in_workitems(launch.grid, launch.workgroup, launch.grid_in_groups)
             request = Request(grid, launch.workgroup, static + launch.dynamic_lds)
             refused.append(Use(launch.kernel, request, process.gpu_numbered(launch.gpu), call.stack, 1))
-    return [use for use in [*uses.values(), *refused] if not evidence.symbol(use.kernel).name.startswith(_RUNTIMES_OWN)]
+    return [use for use in [*uses.values(), *refused] if not is_runtimes_own(evidence.symbol(use.kernel).name)]
 
 
 def launch_findings(evidence: Evidence, uses: list[Use], target: str | None, linter: CodeLinter) -> Iterator[Finding]:
@@ -81,13 +80,13 @@ def _finding(evidence: Evidence, hazard: Hazard, kernel: int, gpu: Gpu | None, s
         message=hazard.message,
         kernel=demangle(evidence.symbol(kernel).name) or None,
         source=(frames and frames[0].source) or None,
-        targets=[gpu.target.rpartition("--")[2]] if gpu else [],
+        targets=[target_of(gpu)] if gpu else [],
     )
 
 
 def _is_own_gpu(use: Use, gpu: Gpu | None) -> bool:
     """On another GPU the code is compiled anew, and only the launch's shape carries over."""
-    ours, theirs = (one.target.rpartition("--")[2].partition(":")[0] if one else "" for one in (use.gpu, gpu))
+    ours, theirs = (processor_of(one) if one else "" for one in (use.gpu, gpu))
     return ours == theirs
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from gpudiag.capture.layout import AllocationKind
 from gpudiag.capture.records import Allocation
 from gpudiag.codeobject.code_object import CodeObject
+from gpudiag.codeobject.elf import PT_DYNAMIC
 from gpudiag.emulator.memory import Region
 from gpudiag.errors import CaptureError
 
@@ -19,7 +20,7 @@ ADDRESS_LIMIT = 1 << 48
 # What a capture gives no address for goes here, above any address of a process.
 PACKET, QUEUE, KERNARG, HOSTCALL, SIGNAL, HEADERS, PAYLOADS = (0xA5A5_0000_0000 + (n << 32) for n in range(7))
 
-_WRITABLE, _PT_DYNAMIC = 2, 2
+_WRITABLE = 2
 _ABSOLUTE_64, _RELATIVE_64 = 3, 13
 _LARGEST_IMAGE = 1 << 36
 
@@ -52,7 +53,7 @@ def code_regions(code: CodeObject, base: int, variables: list[Allocation], snaps
         raise CaptureError(f"{code.origin} is damaged: it cannot be loaded as {size:,} bytes at {base:#x}")
     saved = _contents(snapshot, size)
     image = memoryview(saved or _load(code, base, size))
-    dynamic = [segment.address for segment in code.elf.segments if segment.type == _PT_DYNAMIC]
+    dynamic = [segment.address for segment in code.elf.segments if segment.type == PT_DYNAMIC]
     writable = [  # the segment with the dynamic table is written only by the loader
         range(segment.address, segment.address + segment.memory_size)
         for segment in code.segments
