@@ -52,7 +52,8 @@ def test_a_bad_option_runs_nothing(option, said, tmp_path):
 
 def test_no_capture(tmp_path):
     assert "no capture in .gpudiag" in complaint("report", cwd=tmp_path)
-    assert "is not a capture" in complaint("report", tmp_path)
+    assert f"no capture in {tmp_path}" in complaint("report", tmp_path)
+    assert "is not a capture" in complaint("dump", tmp_path)
     assert "does not exist" in complaint("report", tmp_path / "gone")
 
 

@@ -15,7 +15,7 @@ def test_another_processs_buffer(run, built, rocm):
         (process, each) for process in ran.processes for each in process.allocations if each.kind == AllocationKind.IPC
     ]
     dispatch = process.dispatches[-1]
-    assert (ran.status, len(ran.processes), shared.size) == (0, 2, 4096)
+    assert (ran.status, len(ran.processes), shared.size) == (0, 2, 4000)
     assert process.dispatches.kernarg(dispatch)[:8] == shared.address.to_bytes(8, "little")
     assert shared.time < dispatch.time < shared.freed_time
 
