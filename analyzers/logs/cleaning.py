@@ -4,8 +4,10 @@ import re
 
 from gpudiag.codeobject.names import demangle
 
-_COLOUR = re.compile(r"(?:\x1b|\^\[|␛|\ufffd|\\(?:x1b|u001b|033|e))\[[0-9;?]{0,20}[A-Za-z]|\[[0-9;]{1,12}m")
-_LINE_END = re.compile(r"\r\n?|(?:\\r)?\\n(?=[\s\"A-Z:\[]|\\[nt]|$)(?:\\t)*|(?<=\")\\t")
+# Each alternative of these two opens with a fixed character, which lets a search skip ahead.
+_ESCAPES = (r"\x1b", r"\^\[", "␛", r"\ufffd", r"\\(?:x1b|u001b|033|e)")
+_COLOUR = re.compile("|".join([*(escape + r"\[[0-9;?]{0,20}[A-Za-z]" for escape in _ESCAPES), r"\[[0-9;]{1,12}m"]))
+_LINE_END = re.compile(r"\r\n?|\\(?:r\\)?n(?=[\s\"A-Z:\[]|\\[nt]|$)(?:\\t)*|\\t(?<=\"\\t)")
 _PREFIXES = (
     r">(?!>\s*\+)",  # a quotation
     r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]{0,10}(?:Z|[+-]\d\d:?\d\d)?\]?:?",

@@ -81,12 +81,13 @@ _CODE_BEFORE = re.compile(
     r"|\bgrep [^\n]{0,20})\s*\Z"
 )
 _CODE_AFTER = re.compile(r"\S*\s*(?:[=!]=\s|=\s*\d+\s*,|\.{3,}\s*(?:Passed|ok\b)|PASSED|' is deprecated)")
+_NUMBER = re.compile(r"(?:0x)+([0-9a-f]{1,16})|(\d{1,20})|\(nil\)", re.IGNORECASE)
 _HARMLESS_LIBRARY_STATUS = re.compile(r"success|^$|^t$|to_?string|continue|size_|perf_degraded", re.IGNORECASE)
 
 
 def number_in(text: str) -> int | None:
     """Decimal, hexadecimal with any number of `0x`, or `(nil)`."""
-    if found := re.fullmatch(r"(?:0x)+([0-9a-f]{1,16})|(\d{1,20})|\(nil\)", text.strip(), re.IGNORECASE):
+    if found := _NUMBER.fullmatch(text.strip()):
         return int(found[1], 16) if found[1] else int(found[2] or 0)
     return None
 

@@ -30,6 +30,7 @@ _PACKET = re.compile(
 )
 _HCC_LAUNCH = re.compile(rf"'(.+?)'\s*gridDim:\{{{_THREE}\}}\s*groupDim:\{{{_THREE}\}}\s*sharedMem:\+?(\d{{1,10}})")
 _STREAM = re.compile(r"stream:\s*(\S+?)(?:,|\s|$)")
+_LAST_VALUE = re.compile(r"(?:val:\s*-?\w+|: 0x[0-9a-f]+)$")
 _MOST_LAUNCHES = 1000
 _MOST_ARGUMENTS = 128
 _NULL_STREAM = "<null>"
@@ -247,7 +248,7 @@ def dumped_launch(name: str, text: str, line: int) -> LoggedLaunch | None:
 def _body(entry: str, joined: str) -> str:
     """Joining lines mends a wrapped entry, but must not add the program's next line to a value that ends one."""
     first_line = entry.partition("\n")[0]
-    ends_in_value = re.search(r"(?:val:\s*-?\w+|: 0x[0-9a-f]+)$", first_line)
+    ends_in_value = _LAST_VALUE.search(first_line)
     if ends_in_value and not re.match(r"[0-9a-f]+(?::|\s*$|\s*\n)", entry[len(first_line) + 1 :]):
         return joined[: len(joined) - len(entry[len(first_line) :].replace("\n", ""))]
     return joined
