@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from gpudiag.analyzers.lint.code import CodeLinter
 from gpudiag.analyzers.lint.findings import RULES, SEVERITIES, Finding
+from gpudiag.capture.store import is_capture
 from gpudiag.codeobject.code_object import CodeObject
 from gpudiag.codeobject.containers import scan
 from gpudiag.codeobject.names import demangle, short_name
@@ -36,7 +37,7 @@ def lint(path: str | os.PathLike[str], target: str | None = None, on_progress: P
     if target:
         target = _checked_target(target)
     linter = CodeLinter()
-    linted = (_lint_capture if _is_capture(Path(path)) else _lint_binary)(Path(path), target, linter, on_progress)
+    linted = (_lint_capture if is_capture(Path(path)) else _lint_binary)(Path(path), target, linter, on_progress)
     linted.findings, linted.notes = _merged(linted.findings), [*linted.notes, *linter.unchecked]
     return linted
 
@@ -51,12 +52,6 @@ def _checked_target(text: str) -> str:
         if limits and getattr(target, feature) and feature not in limits.features:
             raise UsageError(f"{target.processor} has no {feature}")
     return str(target)
-
-
-def _is_capture(path: Path) -> bool:
-    if path.is_dir():
-        return (path / "run.json").is_file() or any(path.glob("*.rec"))
-    return path.suffix == ".zip"
 
 
 def _lint_binary(path: Path, target: str | None, linter: CodeLinter, on_progress: Progress | None) -> Linted:

@@ -11,6 +11,7 @@ from gpudiag.capture.directory import (
     PROCESS_SUFFIX,
     RUN_FILE,
     Capture,
+    is_capture_directory,
     origin_of,
     readable_json,
     write_whole,
@@ -52,15 +53,31 @@ def open_capture(path: str | os.PathLike[str] | None = None) -> Capture:
     """Opens a capture directory or a bundle; by default, the latest capture in ./.gpudiag."""
     path = _latest() if path is None else Path(path)
     if path.is_dir():
-        # Unzipping may put a folder around it.
-        inside = [] if (path / RUN_FILE).exists() else list(itertools.islice(path.glob(f"*/{MANIFEST_FILE}"), 2))
-        is_wrapped = len(inside) == 1 and not any(path.glob(f"*{PROCESS_SUFFIX}"))
-        return Capture(inside[0].parent if is_wrapped else path)
+        return Capture(_unwrapped(path))
     if not path.exists():
         raise CaptureError(f"{path} does not exist")
     from gpudiag.capture.unpack import open_bundle
 
     return open_bundle(path)
+
+
+def is_capture(path: Path) -> bool:
+    """Or a bundle, under any name; not a binary or a folder of them."""
+    if path.is_dir():
+        return is_capture_directory(_unwrapped(path))
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:  # a wheel is one too
+            return any(name.replace("\\", "/").rpartition("/")[2] == RUN_FILE for name in archive.namelist())
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        return path.suffix == ".zip"
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Unzipping may put a folder around a bundle."""
+    inside = [] if is_capture_directory(folder) else list(itertools.islice(folder.glob(f"*/{MANIFEST_FILE}"), 2))
+    return inside[0].parent if len(inside) == 1 else folder
 
 
 def captures_under(path: Path) -> Iterator[Path]:

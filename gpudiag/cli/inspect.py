@@ -31,6 +31,11 @@ def command(file: Path, kernel: str | None, target: str | None, isa: bool, ir: b
         sys.stdout.flush()
         remark(error)
 
+    if file.suffix == ".zip":  # others do not pay for these imports
+        from gpudiag.capture.store import is_capture, open_capture
+
+        bundle = open_capture(file) if is_capture(file) else None  # unpacked for as long as it is held
+        file = bundle.directory if bundle else file
     inspection = Inspection(file, kernel, target, isa=isa, ir=ir, on_error=complain)
     if as_json:
         sys.stdout.buffer.writelines(inspection.json())

@@ -44,6 +44,12 @@ def scan(path: str | os.PathLike[str]) -> Iterator[Found]:
     yield from (GpudiagError(f"{error.filename}: {error.strerror}") for error in unreadable)
 
 
+def is_from_a_bug_report(code: CodeObject) -> bool:
+    """It lies in an unzipped `gpudiag bundle`, so the files that it names are a stranger's choice, and are not read."""
+    folder = Path(os.path.realpath(code.origin)).parent
+    return folder.name == "code" and all((folder.parent / name).exists() for name in ("manifest.json", "run.json"))
+
+
 def scan_bytes(data: bytes, origin: str) -> Iterator[Found]:
     return _Scanner(len(data), None).visit(Blob(data, origin), 0, expected=True)
 

@@ -151,8 +151,9 @@ class Inspection:
 
         yield "; " + listing.heading(code)
         seen: set[int] = set()
+        quoting = not containers.is_from_a_bug_report(code)
         for kernel in kernels:
-            yield "".join(f"{line}\n" for line in isa_lines(code, kernel, source_text=True, seen=seen))
+            yield "".join(f"{line}\n" for line in isa_lines(code, kernel, source_text=quoting, seen=seen))
 
     def _ir_text(self, module: IrModule) -> str:
         text = module.text

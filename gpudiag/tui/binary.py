@@ -44,6 +44,8 @@ class Binary(Source):
         self._targets: Counter[str] = Counter()
         self._errors: list[str] = []
         for found in containers.scan(path):
+            if isinstance(found, CodeObject) and containers.is_from_a_bug_report(found):
+                self.may_read_sources = False
             try:
                 self._add(found)
             except GpudiagError as error:

@@ -126,6 +126,11 @@ def test_no_file_that_a_bundle_names_is_read_and_its_command_is_not_run(sample_c
     )
     for arguments in (["report", "--markdown"], ["dump", "-o", "files"], ["bundle", "--with-source", "-o", "c.zip"]):
         subprocess.run([sys.executable, "-c", watched, *arguments, "b.zip"], cwd=tmp_path, check=True, timeout=60)
+    with zipfile.ZipFile(tmp_path / "b.zip") as archive:
+        archive.extractall(tmp_path / "unzipped")
+    for given in ("b.zip", "unzipped", next(tmp_path.glob("unzipped/code/*.hsaco"))):
+        command = [sys.executable, "-c", watched, "inspect", "--isa", given]
+        assert b"s_endpgm" in subprocess.check_output(command, cwd=tmp_path, timeout=60)
     assert "lookup.entries" not in next((tmp_path / "files").glob("*.s")).read_text()
 
     run = {"format": 1, "command": ["touch", str(tmp_path / "ran")], "outcome": "exited", "status": 1}
