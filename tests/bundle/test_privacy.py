@@ -116,3 +116,12 @@ def test_the_blanked_binary_can_be_inspected(capture, tmp_path):
     listing = gpudiag("inspect", binary, "--isa", status=0).stdout
     assert "root_mean(float*, Job)" in listing
     assert "careless.py:" in listing
+
+
+def test_a_secret_that_only_a_child_was_given_is_known_in_a_later_shell(tmp_path):
+    command = ["sh", "-c", f'{sys.executable} -m gpudiag.samples.null_pointer "$DEPLOY_TOKEN"']
+    variables = {**sample_environment(os.environ), "DEPLOY_TOKEN": "walnut-tree-88"}
+    options = RunOptions(output=tmp_path / "capture", virtual="gfx90a", variables=variables, quiet=True)
+    capture = record(command, options).capture
+    assert "walnut-tree-88" in capture.processes[-1].identity.command
+    assert not found_in(everything_in(write_bundle(capture, tmp_path / "b.zip").path), ["walnut-tree-88"])
