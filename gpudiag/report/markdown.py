@@ -56,6 +56,7 @@ def report_of(capture: Capture, verdict: Verdict, failures: list[Failed], privac
     bisection = redactor.within(load_bisection(capture))
     if len(failures) == 1 and (case := failures[0].case):
         verdict.tests = [redactor.text(case.name)]
+    verdict.echoes = verdict.echoes if len(failures) < 2 else []  # other tests are no echoes, and are listed below
     parts = [_title(verdict), fenced(verdict_text(verdict))]
     if len(failures) > 1:
         causes = [
