@@ -25,7 +25,7 @@ def commands_in(page):
 
 
 def pages(wanted):
-    return pytest.mark.parametrize("page", filter(wanted, PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+    return pytest.mark.parametrize("page", list(filter(wanted, PAGES)), ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.mark.slow
