@@ -87,8 +87,16 @@ class Findings:
     @cached_property
     def _unexpected(self) -> list[tuple[FailedCall, Verdict]]:
         return [
-            (call, verdict) for call, verdict in self.calls if not self._expected.was_expected(call, verdict.dispatch)
+            (call, verdict)
+            for call, verdict in self.calls
+            if not self._expected.was_expected(call, verdict.dispatch) or self._was_last_word(call, verdict)
         ]
+
+    def _was_last_word(self, call: FailedCall, verdict: Verdict) -> bool:
+        """A program that launches nothing more, names the error and fails had not expected it."""
+        evidence = self._evidence
+        last = verdict.dispatch is not None and call.dispatches == evidence.process.header.dispatches
+        return last and (evidence.exit_status or 0) > 0 and _is_named(call, verdict, evidence.output)
 
     @cached_property
     def _lost(self) -> list[Verdict]:
