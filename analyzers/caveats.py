@@ -44,6 +44,8 @@ def run_caveats(capture: Capture) -> list[str]:
         if unmatched := [term for term in terms if term not in matched[variable]]:
             more = [f"{len(unmatched) - _MOST_TERMS_SHOWN:,} more"] * (len(unmatched) > _MOST_TERMS_SHOWN)
             notes.append(f"In {variable}, {listed(unmatched[:_MOST_TERMS_SHOWN] + more)} matched no dispatch.")
+            if plain := next((term for term in unmatched if re.fullmatch(r"(?!_Z)[A-Za-z_]\w*", term)), None):
+                notes[-1] += f" A C++ kernel goes by its mangled name: try '*{plain}*'."
     return notes
 
 

@@ -71,7 +71,8 @@ def surroundings(evidence: Evidence, fault: MemoryFault) -> tuple[Allocation, st
     if held := max(there, key=lambda found: found.time, default=None):
         return held, f"in {describe_allocation(held)}" + ", which had been freed" * held.freed_by(fault.time)
     # The runtime's own buffers would only mislead.
-    beside = [a for a in around if a.live_at(fault.time) and a.kind == AllocationKind.DEVICE]
+    kinds = (AllocationKind.DEVICE, AllocationKind.GLOBAL) if fault.site else (AllocationKind.DEVICE,)
+    beside = [a for a in around if a.live_at(fault.time) and a.kind in kinds]
     if held := min(beside, key=lambda found: (found.end > touched.start, -found.end), default=None):
         side = "past the end" if held.end <= touched.start else "before the start"
         return held, f"just {side} of {describe_allocation(held)}"

@@ -110,8 +110,13 @@ def _from_site(
     if site.space != "global":
         name, size = ("LDS", dispatch.lds) if site.space == "lds" else ("scratch", dispatch.scratch)
         summary = f"The access is at byte {fault.address:,} of {name}, and the launch has {size:,} bytes."
-        return fields | {"summary": summary, "next_step": f"Check the index into the {name} array.", "evidence": facts}
+        step, kernel = f"Check the index into the {name} array.", evidence.kernel(dispatch.kernel)
+        if site.space == "scratch" and kernel and kernel.dynamic_stack:
+            step = f"If the stack overflowed, raise hipLimitStackSize with hipDeviceSetLimit. If not, {step.lower()}"
+        return fields | {"summary": summary, "next_step": step, "evidence": facts}
     hits = [hit for hit in matcher.hits(dispatch) if site.argument in (None, hit.offset)]
+    if site.argument is None and hits and _may_be_chance(hits[0]) and surroundings(evidence, fault):
+        hits = []  # the address follows no argument, and lies beside another buffer
     if hits and (hits[0].match.relation < Relation.FAR or site.argument is not None):
         return fields | _described(hits[0], matcher) | {"evidence": facts}
     return fields | _unmatched(evidence, fault) | {"evidence": facts}

@@ -147,7 +147,7 @@ def _record_failure(workload: Workload, ledger: Ledger) -> Capture:
             return capture
         if attempt >= _MOST_UNREADABLE_RUNS and all(record.outcome == "inconclusive" for record in bisection.trials):
             break
-        if attempt == 1 and (left := workload.options.attempts - 1):
+        if attempt == 1 and not seen.problem and (left := workload.options.attempts - 1):
             more = f"{counted(left, 'more run')} and {rough_time(ledger.seconds_for(left))}"
             ledger.tell("note", f"No failure yet. Waiting for one takes at most {more}.")
     if bisection.trials[-1].outcome == "inconclusive":

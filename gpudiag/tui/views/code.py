@@ -73,6 +73,8 @@ class IsaView(CodeView):
                 own = own or (index if ":" in place and "/include/" not in place else None)
                 faulting = index if int(found[2], 16) == subject.instruction else faulting
             places.append(place)
+        if faulting and subject.source:  # in inlined library code, the verdict has the caller's line
+            places[faulting] = subject.source
 
         def fill(new: bool) -> None:
             self._texts, self._places = texts, places

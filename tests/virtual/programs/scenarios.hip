@@ -36,6 +36,10 @@ __global__ void tally(int* counts, const int* bins) {
     atomicAdd(counts + bins[threadIdx.x], 1);  // tally's access
 }
 
+__global__ void clear_row(int** rows) {
+    rows[0][threadIdx.x] = 0;  // clear_row's access
+}
+
 __global__ void store(int* out, long index) {
     out[index + threadIdx.x] = 1;  // store's access
 }
@@ -318,6 +322,13 @@ SCENARIO(tallies) {
     CHECK(hipMemcpy(bad + 5, &bin, sizeof bin, hipMemcpyHostToDevice));
     for (int* bins : {good, good, bad, good}) tally<<<1, 64>>>(counts, bins);
     print_sum(counts, 64);
+}
+
+SCENARIO(clears_short_row) {
+    int *row = zeros(63), *rows = zeros(2);
+    CHECK(hipMemcpy(rows, &row, sizeof row, hipMemcpyHostToDevice));
+    clear_row<<<1, 64>>>((int**)rows);
+    print_sum(row, 63);
 }
 
 SCENARIO(stops) {
