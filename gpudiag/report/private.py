@@ -31,7 +31,7 @@ class Privacy:
         kernels = {symbol.name for process in capture.processes for symbol in process.kernels.values()}
         own = [name for launch in verdict.suspects for name in (launch.kernel, *_names(launch.arguments))]
         targets = {gpu.target for process in capture.processes for gpu in process.gpus.values()}  # also host names
-        self.redactor = redactor = Redactor([*kernels, *own, *targets])
+        self.redactor = redactor = Redactor([*kernels, *own, *targets, verdict.status or ""])
         redactor.learn_this_machine()
         redactor.learn_account(capture.directory.stat().st_uid)
         redactor.learn_environment(capture.read_json(PRIVATE_FILE, dict[str, str], {}))

@@ -118,6 +118,11 @@ def test_the_blanked_binary_can_be_inspected(capture, tmp_path):
     assert "careless.py:" in listing
 
 
+def test_a_private_word_does_not_damage_the_status(sample_capture, monkeypatch):
+    monkeypatch.setenv("PROXY_AUTH", "invalid")
+    assert "HSA_STATUS_ERROR_INVALID_ARGUMENT" in markdown_report(sample_capture("column_reduce"))
+
+
 def test_a_secret_that_only_a_child_was_given_is_known_in_a_later_shell(tmp_path):
     command = ["sh", "-c", f'{sys.executable} -m gpudiag.samples.null_pointer "$DEPLOY_TOKEN"']
     variables = {**sample_environment(os.environ), "DEPLOY_TOKEN": "walnut-tree-88"}
