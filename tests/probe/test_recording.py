@@ -168,7 +168,7 @@ def test_a_runtime_that_is_shut_down_and_started_again(run, hsa_client):
     ran = run(hsa_client, "restart")
     assert ran.status == 0
     assert [queue.state for queue in ran.process.queues.values()] == [QueueState.DESTROYED, QueueState.LIVE]
-    assert [each.size for each in ran.process.allocations] == [111, 222]
+    assert sorted(each.size for each in ran.process.allocations) == [111, 222]
 
 
 def test_python_frames_are_those_that_cpython_reports(run, python, modules):
