@@ -1,14 +1,14 @@
 """The parts of a 64-bit little-endian ELF file.
 
-These tables are the hot loops of listing a library (1.2 ms a code object and 20 µs a symbol through pyelftools), and
-are unpacked directly.
+pyelftools parses the section table. The header, segments, notes and symbols are the hot loops of listing a library
+(1.2 ms a code object and 20 µs a symbol through pyelftools), and are unpacked directly.
 """
 
 import functools
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpudiag.codeobject.blob import Blob, text_at
 
@@ -20,9 +20,7 @@ SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 2, 4, 0x800
 STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_AMDGPU_HSA_KERNEL = 0, 1, 2, 10
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_RELA, _DT_RELASZ, _DT_STRSZ = 4, 5, 6, 7, 8, 10
 _SHN_LORESERVE, _SHN_XINDEX = 0xFF00, 0xFFFF
-_SECTION = struct.Struct("<IIQ8xQQII16x")
-_SECTION_TYPES = {1: "SHT_PROGBITS", 2: "SHT_SYMTAB", 3: "SHT_STRTAB", 4: "SHT_RELA", 5: "SHT_HASH", 6: "SHT_DYNAMIC"}
-_SECTION_TYPES |= {7: "SHT_NOTE", 8: "SHT_NOBITS", 9: "SHT_REL", 11: "SHT_DYNSYM", 0x6FFF_FFF6: "SHT_GNU_HASH"}
+_SECTION_HEADER_SIZE = 64
 _LONGEST_NAME = 1 << 16
 _SEGMENT, _SYMBOL, _RELOCATION = struct.Struct("<IIQQ8xQQ8x"), struct.Struct("<IBxHQQ"), struct.Struct("<QIIq")
 
@@ -61,6 +59,16 @@ class Relocation(NamedTuple):
     addend: int
 
 
+@functools.cache
+def _section_header() -> Any:
+    from elftools.elf.structs import ELFStructs
+
+    structs = ELFStructs(little_endian=True, elfclass=64)
+    structs.create_basic_structs()
+    structs.create_advanced_structs()
+    return structs.Elf_Shdr
+
+
 class Elf:
     """In a relocatable file, whose sections all claim address 0, an address is an offset in the file."""
 
@@ -81,17 +89,22 @@ class Elf:
     def sections(self) -> list[Section]:
         if not self._sections_at:
             return []
-        *_, count, names_index, _ = self._section_headers(1)[0]  # holds the counts that overflow the ELF header
-        headers = self._section_headers(self._section_count or count)
-        names_index = names_index if self._names_index == _SHN_XINDEX else self._names_index
+        first = self._section_headers(1)[0]  # holds the counts that overflow the ELF header
+        headers = self._section_headers(self._section_count or first.sh_size)
+        names_index = first.sh_link if self._names_index == _SHN_XINDEX else self._names_index
         if names_index >= len(headers):
             raise self.blob.error("the section names are missing", self._sections_at)
-        *_, offset, size, _, _ = headers[names_index]
-        names = bytes(self.blob.part(offset, size, "the table of section names").data)
-        return [Section(text_at(names, at, 256), _SECTION_TYPES.get(kind, kind), *rest) for at, kind, *rest in headers]
+        table = headers[names_index]
+        names = bytes(self.blob.part(table.sh_offset, table.sh_size, "the table of section names").data)
+        return [
+            Section(text_at(names, h.sh_name, 256), h.sh_type, h.sh_flags, h.sh_offset, h.sh_size, h.sh_link, h.sh_info)
+            for h in headers
+        ]
 
-    def _section_headers(self, count: int) -> list[tuple[int, ...]]:
-        return list(_rows(_SECTION, self.blob.part(self._sections_at, count * _SECTION.size, "the section table")))
+    def _section_headers(self, count: int) -> list[Any]:
+        size = _SECTION_HEADER_SIZE
+        table = self.blob.part(self._sections_at, count * size, "the section table").data
+        return [_section_header().parse(bytes(table[at : at + size])) for at in range(0, len(table), size)]
 
     def section(self, name: str) -> Section | None:
         return next((s for s in self.sections if s.name == name), None) if self._may_name(name) else None
@@ -100,7 +113,7 @@ class Elf:
         """Most code objects have no DWARF and no bitcode, which shows without parsing their sections."""
         if not self._sections_at or self._names_index == _SHN_XINDEX:
             return True
-        header = self._sections_at + self._names_index * _SECTION.size
+        header = self._sections_at + self._names_index * _SECTION_HEADER_SIZE
         offset, size = self.blob.unpack("<24xQQ", header, "the section table")
         return name.encode() in bytes(self.blob.part(offset, size, "the table of section names").data)
 
@@ -111,7 +124,7 @@ class Elf:
 
     def extent(self) -> int:
         """The size of the file, for one that is embedded in another."""
-        ends = [self._sections_at + len(self.sections) * _SECTION.size]
+        ends = [self._sections_at + len(self.sections) * _SECTION_HEADER_SIZE]
         ends += [segment.offset + segment.file_size for segment in self.segments]
         return max(ends + [section.offset + section.size for section in self.sections if section.type != "SHT_NOBITS"])
 
