@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,7 +26,7 @@ from gpudiag.bisect.seats import Seats, share_gpus
 from gpudiag.bisect.trial import OFF_THE_GPU, WRONG_RESULT, Failure, Observation, Setting, Trial
 from gpudiag.bisect.workload import Workload, shell
 from gpudiag.capture.directory import Capture
-from gpudiag.capture.store import open_capture
+from gpudiag.capture.store import discard_capture, open_capture
 from gpudiag.errors import GpudiagError, UsageError
 from gpudiag.text import as_text, counted, rough_time
 
@@ -138,7 +137,7 @@ def _record_failure(workload: Workload, ledger: Ledger) -> Capture:
     for attempt in range(1, workload.options.attempts + 1):
         started = ledger.begin(Trial())
         if capture:
-            shutil.rmtree(capture.directory)
+            discard_capture(capture.directory)
         capture, seen = workload.run(Trial(), {"GPUDIAG_JOB": "0"}, workload.options.output)
         bisection.capture = str(capture.path)
         found = seen.failure if seen.failure and seen.failure.kind not in OFF_THE_GPU else None

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import re
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +25,10 @@ from gpudiag.errors import CaptureError
 # Bazel throws away what a test writes anywhere else.
 _BAZEL_OUTPUTS = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
 DEFAULT_PLACE = Path(_BAZEL_OUTPUTS, "gpudiag") if _BAZEL_OUTPUTS else Path(".gpudiag")
+_OWN_NAMES = re.compile(
+    r"\.gitignore|code|snapshots|ir|(output|check)\.log|(run|host|tests|private|private-parameters|kept-verdict)\.json"
+    r"|\d+-[0-9a-f]+\.(rec|log|added\.json)|\d+\.tests\.jsonl"
+)
 
 
 def create_capture(run: Run, directory: Path | None = None) -> Path:
@@ -43,6 +49,13 @@ def make_place(place: Path) -> None:
     if not place.exists():
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
         (place / IGNORE_FILE).write_text("*\n")
+
+
+def discard_capture(directory: Path) -> None:
+    """Refuses if the directory holds anything else: a workload may have been told to write there too."""
+    if foreign := sorted(path.name for path in directory.iterdir() if not _OWN_NAMES.fullmatch(path.name)):
+        raise CaptureError(f"{directory} holds {foreign[0]}, which is not gpudiag's", "give -o a directory of its own")
+    shutil.rmtree(directory)
 
 
 def save_run(directory: Path, run: Run) -> None:

@@ -98,6 +98,12 @@ def test_a_program_that_passes_leaves_one_capture(bisected, bugs):
     assert [path.resolve() for path in Path(".gpudiag").glob("*/")] == [Path(result["capture"]).resolve()]
 
 
+def test_what_the_program_wrote_into_the_capture_is_not_lost(tmp_path):
+    saving = ["sh", "-c", "echo weights > out/model.bin"]
+    result = gpudiag("bisect", "-o", "out", "--", *saving, cwd=tmp_path, status=125)
+    assert "model.bin" in result.stderr and (tmp_path / "out/model.bin").read_text() == "weights\n"
+
+
 def test_a_run_without_the_probe_is_inconclusive(bisected):
     result = bisected("--", "false", status=1)
     assert {trial["outcome"] for trial in result["trials"]} == {"inconclusive"}
