@@ -4,7 +4,7 @@ import sys
 import click
 
 from gpudiag.cli.options import virtual_option
-from gpudiag.text import printable
+from gpudiag.text import colour_allowed, printable
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAILED": "red"}
 
@@ -28,7 +28,7 @@ def command(with_samples: bool, virtual: str | None, samples: tuple[str, ...]) -
         raise click.UsageError("naming a sample needs --self-test")
     failed = False
     for check in itertools.chain(check_machine(virtual), self_test(samples, virtual) if with_samples else ()):
-        outcome = click.style(check.outcome.ljust(7), _COLOURS[check.outcome])
+        outcome = click.style(check.outcome.ljust(7), _COLOURS[check.outcome] if colour_allowed() else None)
         click.echo(f"{outcome}{check.subject:19} {printable(check.text)}")
         failed |= check.outcome == "FAILED"
     sys.exit(failed)

@@ -1,4 +1,6 @@
+import gc
 import random
+import re
 import shlex
 import subprocess
 
@@ -6,6 +8,7 @@ import pytest
 
 from gpudiag.analyzers.verdict import Launch, PlacedArgument
 from gpudiag.bundle.blanking import blank_binary, blank_ir, blank_ptx
+from gpudiag.capture import credentials
 from gpudiag.capture.credentials import HOST, SECRET, USER
 from gpudiag.capture.redaction import HOME, Redactor
 from gpudiag.codeobject.code_object import CodeObject
@@ -193,3 +196,14 @@ def test_a_kernels_own_names_stay_unless_they_hold_a_path():
     launch = redactor_of().within(Launch(kernel="marguerite(Op)", arguments=[argument]))
     assert (launch.kernel, launch.arguments[0].name) == ("marguerite(Op)", "marguerite")
     assert launch.arguments[0].type == "Op<(lambda at ~/k.hip:3:5)>"
+
+
+def test_no_search_is_passed_over_for_lacking_bytes_that_it_does_not_need():
+    searches = [found for found in gc.get_objects() if isinstance(found, credentials._Search) and found._opening]
+    for search in searches:
+        parts = list(re._parser.parse(search._expression))[: len(search._opening)]
+        required = [
+            value[2][0] if kind == re._parser.MAX_REPEAT and value[0] else (kind, value) for kind, value in parts
+        ]
+        assert required == [(re._parser.LITERAL, byte) for byte in search._opening], search._expression
+    assert searches
