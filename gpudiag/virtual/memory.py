@@ -14,6 +14,7 @@ PAGE = 4096
 DOORBELL_BYTES = 2 * PAGE
 _DOORBELL_ALIGNMENT = 1 << 32  # ROCm 5.2 rings a wild address at any smaller one
 _COPY_CHUNK = 1 << 24
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
 
 def host_memory_size() -> int:
@@ -30,7 +31,8 @@ class Heap:
     """The file. An "mmap offset" that the driver hands out is a real offset in it."""
 
     def __init__(self, size: int) -> None:
-        self.fd = os.memfd_create("gpudiag-virtual-gpu")
+        # Not os.memfd_create: conda's builds of Python lack it.
+        self.fd = ctypes.CDLL(None).memfd_create(b"gpudiag-virtual-gpu", _CLOSE_ON_EXEC)
         os.ftruncate(self.fd, 1 << 60)
         self._map = mmap.mmap(self.fd, size)
         self._map.madvise(mmap.MADV_DONTDUMP)

@@ -1,7 +1,6 @@
 """The driver, its parent and the workload never outlive one another by spinning."""
 
 import os
-import select
 import signal
 import stat
 import subprocess
@@ -38,12 +37,11 @@ def test_a_hung_workload_ends_when_the_driver_dies(scenarios):
 def test_killing_the_parent_ends_everything_and_leaves_no_files(scenarios, tmp_path):
     command = [sys.executable, "-c", PARENT, *scenarios.command("spins 0")]
     parent = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, "TMPDIR": str(tmp_path)})
-    driver = os.pidfd_open(int(parent.stdout.readline()))
+    driver = int(parent.stdout.readline())
     assert parent.stdout.readline() == "launched\n"
     parent.kill()
     parent.communicate(timeout=60)  # the workload holds the pipe until it ends
-    assert select.select([driver], [], [], 60)[0]
-    os.close(driver)
+    until(lambda: not is_alive(driver))
     assert not list(tmp_path.glob("gpudiag*"))
 
 
