@@ -15,7 +15,9 @@ from gpudiag.text import counted
 
 def explain_not_recorded(capture: Capture) -> Verdict:
     run, obstacles = capture.run, capture.run.obstacles
-    if any(process.identity.vendor == "nvidia" for process in capture.processes):
+    if run.cut_short:
+        reason, advice = run.cut_short, "This is a fault in gpudiag, not in the program: please report it."
+    elif any(process.identity.vendor == "nvidia" for process in capture.processes):
         reason = "CUDA was loaded but never started, or CUPTI is taken by a tool inside the command"
         advice = "Check that the program reaches the GPU, and run it without a profiler, sanitizer or debugger."
     elif capture.processes:

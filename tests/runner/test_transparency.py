@@ -18,7 +18,7 @@ import pytest
 from gpudiag.capture.store import open_capture
 from gpudiag.runner.output_log import HEAD_BYTES, TAIL_BYTES
 from gpudiag.runner.record import RunOptions, record
-from tests.support.running import GPUDIAG, gpudiag, verdict_of
+from tests.support.running import GPUDIAG, gpudiag, is_alive, until, verdict_of
 from tests.support.tools import needs
 
 PIPES = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -27,18 +27,6 @@ PIPES = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subpr
 @pytest.fixture
 def wrap(tmp_path):
     return lambda *command: [*GPUDIAG, "run", "-o", str(tmp_path / "capture"), *command]
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_alive(pid):
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and ") Z " not in stat.read_text()
 
 
 class Terminal:

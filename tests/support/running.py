@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 from gpudiag.runner.demo import DEFAULT_GPU, sample_named
 from gpudiag.runner.record import record
@@ -27,3 +29,15 @@ def record_sample(name, directory, virtual=None, **options):
     """The capture of one sample. Prefer the `sample_capture` fixture, which records each only once."""
     sample = sample_named(name)
     return record(sample.command, sample.options(directory, virtual or DEFAULT_GPU, quiet=True, **options)).capture
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_alive(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and ") Z " not in stat.read_text()

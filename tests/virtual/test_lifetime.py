@@ -11,6 +11,7 @@ from pathlib import Path
 from gpudiag.analyzers.diagnosis import diagnose
 from gpudiag.virtual.gpu import VirtualGpu
 from gpudiag.virtual.settings import VirtualSettings
+from tests.support.running import is_alive, until
 
 PARENT = """
 import os, subprocess, sys
