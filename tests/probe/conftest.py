@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.probed import HIP_5, PROGRAMS, Runner, compile_c, slow
+from tests.support.probed import PROGRAMS, Runner, compile_c, slow
 from tests.support.tools import hipcc
 
 
@@ -35,7 +35,7 @@ def modules(built):
 
 @pytest.fixture(scope="session")
 def hsa_client(built):
-    if not HIP_5.exists():
+    if not Path("/usr/include/hsa/hsa.h").exists():
         pytest.skip("needs Debian's ROCm")
     return compile_c(PROGRAMS / "hsa_client.c", built / "hsa_client", "-Wl,--no-as-needed", "-lhsa-runtime64")
 

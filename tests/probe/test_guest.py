@@ -62,14 +62,14 @@ def test_the_programs_own_handler_runs_with_its_mask_and_flags(run, workload, sc
 
 
 def test_pythons_fault_handler_and_the_probe_each_see_a_crash_once(run):
-    script = f"""import ctypes, faulthandler, signal
-hip = ctypes.CDLL("{HIP_5}")
+    script = """import ctypes, faulthandler, signal
+hip = ctypes.CDLL("libamdhip64.so.6")
 start = hip.hipInit
 assert signal.getsignal(signal.SIGSEGV) == signal.SIG_DFL
 faulthandler.enable()
 start(0)
 ctypes.string_at(8)"""
-    ran = run(sys.executable, "-c", script)
+    ran = run(sys.executable, "-c", script, rocm="6.3.3")
     (crash,) = ran.process.events_of(HostSignal)
     assert (ran.status, ran.stderr.count("Fatal Python error")) == (-signal.SIGSEGV, 1)
     assert ran.process.stacks[crash.stack].python[-1] == ("<string>", 7, "<module>")

@@ -96,6 +96,6 @@ void packet_record(struct queue *queue, const struct submission *submission, str
     if (kernel && submission->index >= queue->dispatches_end) queue->dispatches_end = submission->index + 1;
     if (submission->index >= queue->entry->write_index) STORE(queue->entry->write_index, submission->index + 1);
     if (vouches || (kernel && packet->completion))
-        progress_expect(queue, packet->completion, vouches ? 0 : previous, kernel,
+        progress_expect(queue, submission->index, packet->completion, vouches ? 0 : previous, kernel,
                         !packet_is_valid(packet->first_word));
 }

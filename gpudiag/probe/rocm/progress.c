@@ -48,14 +48,20 @@ static int64_t share_of(handle signal, int64_t value) {
     return value > 0 && target < 0 ? 0 : target;
 }
 
-void progress_expect(struct queue *queue, handle signal, uint64_t previous, bool of_dispatch, bool consumed) {
+/* Hardware may finish the packet while it is being read, so the read index is loaded after the signal. */
+static bool was_never_raised(const struct queue *queue, uint64_t index, handle signal) {
+    return value_of(signal) <= 0 && LOAD(queue->hardware->read_index) <= index;
+}
+
+void progress_expect(struct queue *queue, uint64_t index, handle signal, uint64_t previous, bool of_dispatch,
+                     bool consumed) {
     signal = (handle)signal_at(signal);
     uint64_t waiting = queue->marks_end - queue->marks_first;
     if (waiting < FEW_MARKS || waiting == MARKS) progress_look(queue);
     if (!of_dispatch && queue->entry->latest <= queue->entry->finished) return;
     bool exact = queue->counter && !consumed;
     if (!allocation_readable((const void *)signal, sizeof(struct signal)) ||
-        (!exact && !consumed && value_of(signal) <= 0)) {
+        (!exact && !consumed && was_never_raised(queue, index, signal))) {
         queue->untracked |= of_dispatch;
         return;
     }

@@ -4,7 +4,8 @@
 
 /* A packet with a signal is on its way. `previous` is 0 if it waits for all the dispatches recorded before it;
  * otherwise it is a dispatch, and `previous` the one before. */
-void progress_expect(struct queue *queue, handle signal, uint64_t previous, bool of_dispatch, bool consumed);
+void progress_expect(struct queue *queue, uint64_t index, handle signal, uint64_t previous, bool of_dispatch,
+                     bool consumed);
 void progress_look(struct queue *queue);
 /* The watcher's look. */
 void progress_watch(struct queue *queue);
