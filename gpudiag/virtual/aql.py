@@ -26,6 +26,7 @@ _NEVER_RUNG = (1 << 64) - 1
 _PACKETS_PER_TURN, _TURN_SECONDS = 512, 0.005
 _DRIFT = 3  # how many packets a lagging or leading read index is off by
 _CATCH_UP_SECONDS = 0.2
+_LOST_DOORBELL_SECONDS = 0.5
 _MAX_REMEMBERED_SHAPES = 4096
 # Offsets in amd_queue_t.
 _WRITE_INDEX, _READ_INDEX, _SCRATCH_RING, _PROPERTIES, _INACTIVE_SIGNAL = 56, 128, 140, 180, 192
@@ -62,6 +63,8 @@ class AqlQueue:
         self._run_kernel = run_kernel
         self._pacer = pacer
         self._published = 0
+        self._rung_end = 0
+        self._unrung_since: float | None = None
         self._last_retired = 0.0
         self._accepted: set[bytes] = set()  # shapes that passed the checks, and leave nothing to do
         self._in_hand: Iterator[bool] | None = None
@@ -72,8 +75,21 @@ class AqlQueue:
     def end(self) -> int:
         """One past the last packet that may be taken."""
         if self.device.settings.eager_packets:
-            return self._heap.u64[(self._fields + _WRITE_INDEX) // 8]
-        return (self.device.doorbells[self.slot] + 1) & _NEVER_RUNG
+            return self._write_index()
+        self._rung_end = max(self._rung_end, (self.device.doorbells[self.slot] + 1) & _NEVER_RUNG)
+        return self._rung_end
+
+    def _write_index(self) -> int:
+        return self._heap.u64[(self._fields + _WRITE_INDEX) // 8]
+
+    def _recover_lost_doorbell(self) -> None:
+        """Hardware sees every ring. A poll misses one that another thread overwrites with an earlier index."""
+        if self.index < self.end or self.index >= self._write_index() or not self.is_valid(self.index):
+            self._unrung_since = None
+        elif self._unrung_since is None:
+            self._unrung_since = time.monotonic()
+        elif time.monotonic() - self._unrung_since > _LOST_DOORBELL_SECONDS:
+            self._rung_end = self._write_index()
 
     def is_awaited(self, index: int) -> bool:
         """Whether anyone can tell when that packet is done."""
@@ -92,6 +108,7 @@ class AqlQueue:
         """Takes one turn, and says whether it got anywhere."""
         if self._stopped or self.suspended:
             return False
+        self._recover_lost_doorbell()
         try:
             return self._take_packets()
         except QueueError as error:
