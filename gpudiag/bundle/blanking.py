@@ -22,7 +22,8 @@ _EMBEDDED_SOURCE = re.compile(rb', source: "[^"\n]*"')
 _MACRO_VALUE = re.compile(rb'(?m)^(!\d+ = !DIMacro\(.*?), value: "[^"\n]*"')
 _EMBEDDED_MODULE = re.compile(rb"(?m)^@llvm\.(?:embedded\.module|cmdline) = .*$")
 _PTX_DEBUG = re.compile(rb"\.section\s+\.debug_\w+\s*\{[^}]*\}|(?<=\w), debug(?=\s*\n)")
-_PTX_COMMENT = re.compile(rb'(?m)^((?:[^"/\n]|"[^"\n]*"|/(?!/))*+)//.*$')
+# Not a possessive repeat: on a group, that misses matches before Python 3.11.5.
+_PTX_COMMENT = re.compile(rb'(?m)^((?>(?:[^"/\n]|"[^"\n]*"|/(?!/))*))//.*$')
 _PTX_BYTES = re.compile(rb"(\.[bus]8 [^=;\n]{1,2000}= *\{)([\d,\s]+)\}")
 
 
