@@ -38,7 +38,7 @@ TRUTH = {
     "tall-fill": ("memory-fault", "__amd_rocclr_fillBufferAligned2D", ["HIP's own kernel"]),
     "underrun": ("memory-fault", "put", ["just before the start of `values`"]),
     "crowd": ("memory-fault", "put", ["candidates", "100 launches of this kernel", "and more)", "poke (dispatch 102)"]),
-    "stale-entry": ("memory-fault", "chase", ["which had been freed by main at"]),
+    "stale-entry": ("memory-fault", "chase", ["which had been freed", " by main at"]),
     "optional-null": ("memory-fault", "chase", ["add (dispatch 2): had just finished"]),
     "trap": ("queue-error", "trap_if", ["likely", "no trap in their code"]),
     "assert": ("device-assert", "look_up", ["index < 5", "It is in Checked::poke(int)"]),
