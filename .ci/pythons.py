@@ -1,6 +1,7 @@
 """Installs each CPython whose frames the probe reads, and links them all into the folder given."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -22,3 +23,4 @@ if __name__ == "__main__":
     for minor in range(10, 15):
         if not (folder / f"python3.{minor}").exists():
             asyncio.run(install(f"3.{minor}", folder))
+    os._exit(0)  # rattler's threads can abort an interpreter that is shutting down

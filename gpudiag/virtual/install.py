@@ -1,6 +1,7 @@
 """Downloads conda-forge's HIP runtime. Run as a module: progress goes to stderr, and a failure to stdout."""
 
 import asyncio
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -60,3 +61,5 @@ def main(version: str, prefix: str, links: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    sys.stdout.flush()
+    os._exit(0)  # rattler's threads can abort an interpreter that is shutting down
