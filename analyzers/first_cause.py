@@ -120,7 +120,7 @@ class Findings:
 
     def _ending(self) -> Verdict | None:
         evidence = self._evidence
-        stopped = evidence.run.outcome in ("timeout", "interrupted")
+        stopped = evidence.run.was_stopped
         if self._crash:
             crash = explain_crash(evidence, self._crash)
             told_to_stop = 0 < evidence.run.stop_time < self._crash.time
@@ -177,7 +177,7 @@ class Findings:
         last = call.dispatches == evidence.process.header.dispatches and not self._expected.allocated_after(call.time)
         if crash and crash.number != signal.SIGABRT:
             named, fatal = False, last and ran_out_of_memory(call) and crash.address < _NEAR_NULL
-        elif not crash and (evidence.run.outcome in ("timeout", "interrupted") or (evidence.exit_status or 0) < 0):
+        elif not crash and (evidence.run.was_stopped or (evidence.exit_status or 0) < 0):
             return False  # it did not end of its own accord
         else:
             named = _is_named(call, verdict, evidence.output)

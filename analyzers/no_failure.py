@@ -63,7 +63,7 @@ def explain_no_failure(evidence: Evidence, processes: list[Process]) -> Verdict:
         verdict.kind, verdict.confidence = "not-recorded", "unknown"
         verdict.summary = f"Recording stopped after {count}, so what came later is unknown."
         verdict.next_step = "Make room on the capture's disk, or choose another with -o."
-    elif run.outcome in ("timeout", "interrupted") or (run.status or 0) < 0:
+    elif run.was_stopped or (run.status or 0) < 0:
         verdict.evidence = [sentence(f"{ending}; {describe_activity(busiest)}") for ending in _how_it_ended(run)]
         verdict.confidence = "likely"
         verdict.next_step = "Give it longer." if busy_queues(busiest) else "Look at what the host code was doing."

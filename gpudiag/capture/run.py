@@ -34,6 +34,11 @@ class Run(Struct, kw_only=True):
     obstacles: list[str] = []  # reasons, seen before the start, why recording might not work
     origin: str = ""  # see Capture.is_local
 
+    @property
+    def was_stopped(self) -> bool:
+        """By the time limit or an interruption, and not by itself."""
+        return self.outcome in ("timeout", "interrupted")
+
 
 class FormatOnly(Struct):
     """Read first, since a newer format may change the rest."""
